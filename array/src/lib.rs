@@ -1,0 +1,1 @@
+//! Element types and host arrays of tensorlift.

@@ -1,0 +1,1 @@
+//! Tensor operators, gradients and random numbers over tensorlift's primitives.

@@ -1,0 +1,1 @@
+//! Turns tensorlift's loop IR into machine code, objects and headers.

@@ -1,0 +1,1 @@
+//! Evaluates tensorlift graphs on ndarray.

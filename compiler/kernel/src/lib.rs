@@ -1,0 +1,1 @@
+//! Schedules tensorlift's fused kernels as loop IR.

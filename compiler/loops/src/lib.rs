@@ -1,0 +1,1 @@
+//! The loop IR and target description of tensorlift.

@@ -1,0 +1,1 @@
+//! Simplifies and fuses tensorlift graphs and plans their layouts and memory.

@@ -1,0 +1,1 @@
+//! Loads and invokes models compiled by tensorlift.

@@ -1,0 +1,1 @@
+//! An ahead-of-time compiler from tensor graphs to native CPU code.
