@@ -1,1 +1,19 @@
-//! The graph IR of tensorlift.
+//! The graph IR: symbolic dimensions, primitives and their type rules.
+#![forbid(unsafe_code)]
+
+mod dim;
+mod graph;
+mod infer;
+mod movement;
+mod op;
+mod scalar;
+mod ty;
+
+pub use dim::{Atom, Dim, DimFunction, MAX_EXTENT, Symbol, Term};
+pub use graph::{Entry, Graph, Label, Node, Port, Region, State, Value};
+pub use infer::{MAX_RANK, TypeError};
+pub use movement::{Movement, Stride, flatten_index, unflatten_index};
+pub use op::{Branch, Convolution, Loop, Op, Padding, Window};
+pub use scalar::{Monoid, Scalar};
+pub use tensorlift_array::{Array, DType};
+pub use ty::Type;

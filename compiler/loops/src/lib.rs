@@ -1,1 +1,13 @@
-//! The loop IR and target description of tensorlift.
+//! What the planner hands to the back end: kernels in the loop IR, and the steps that call them.
+#![forbid(unsafe_code)]
+
+mod function;
+mod program;
+mod target;
+
+pub use function::{
+    Access, Address, Dot, Function, Instruction, IntegerOp, Kind, Locality, Register, Statement,
+    Variable,
+};
+pub use program::{ALIGNMENT, Launch, Place, Procedure, Program, Slot, StateSlot, Step, Weight};
+pub use target::{Cpu, Target};
