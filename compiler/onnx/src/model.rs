@@ -1,0 +1,87 @@
+//! A decoded model file.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use prost::Message;
+use rustc_hash::FxHashSet;
+use tensorlift_graph::Graph;
+
+use crate::error::{Quoted, Result, ensure, invalid, unsupported};
+use crate::proto::{GraphProto, ModelProto, ValueInfo};
+use crate::{Options, files};
+
+/// An ONNX model, which can be imported any number of times.
+#[derive(Clone)]
+pub struct Model {
+    pub(crate) proto: ModelProto,
+    pub(crate) graph: GraphProto,
+    pub(crate) path: Option<PathBuf>,
+}
+
+impl Model {
+    /// Maps a model file. It and its external data must not change while the model, or a graph
+    /// imported from it, lives.
+    pub fn open(path: impl AsRef<Path>) -> Result<Model> {
+        let path = path.as_ref();
+        let model = Model::from_bytes(files::map(path)?)
+            .map_err(|error| error.within(Quoted(&path.to_string_lossy())))?;
+        let path = Some(path.to_owned());
+        Ok(Model { path, ..model })
+    }
+
+    /// Decodes a model without external data. Its weights stay slices of `bytes`.
+    pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Model> {
+        let bytes = bytes.into();
+        ensure!(!bytes.is_empty(), "the file is empty");
+        let mut proto = ModelProto::decode(bytes)
+            .map_err(|_| invalid!("the file is truncated, or is not ONNX"))?;
+        let graph = proto
+            .graph
+            .take()
+            .ok_or_else(|| invalid!("the file holds no ONNX graph"))?;
+        Ok(Model {
+            proto,
+            graph,
+            path: None,
+        })
+    }
+
+    /// The names of the inputs that callers feed, in order. Those with a stored value are left out.
+    pub fn input_names(&self) -> Vec<&str> {
+        self.fed_inputs().map(|input| input.name.as_str()).collect()
+    }
+
+    pub(crate) fn fed_inputs(&self) -> impl Iterator<Item = &ValueInfo> {
+        let stored: FxHashSet<&str> = self.graph.stored_names().collect();
+        (self.graph.input.iter()).filter(move |input| !stored.contains(input.name.as_str()))
+    }
+
+    /// The names of the outputs, in order.
+    pub fn output_names(&self) -> Vec<&str> {
+        self.graph
+            .output
+            .iter()
+            .map(|output| output.name.as_str())
+            .collect()
+    }
+
+    /// Translates the model into a graph with one entry point, `main`.
+    pub fn import(&self, _options: &Options) -> Result<Graph> {
+        Err(unsupported!("no operator is supported"))
+    }
+}
+
+impl GraphProto {
+    /// The names of the dense and sparse initializers.
+    pub fn stored_names(&self) -> impl Iterator<Item = &str> {
+        let sparse = self
+            .sparse_initializer
+            .iter()
+            .flat_map(|sparse| &sparse.values);
+        self.initializer
+            .iter()
+            .chain(sparse)
+            .map(|tensor| tensor.name.as_str())
+    }
+}
