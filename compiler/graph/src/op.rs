@@ -183,6 +183,37 @@ impl Loop {
 }
 
 impl Op {
+    /// Whether the result is a function of the operands and of symbols, and nothing else happens.
+    pub fn is_pure(&self) -> bool {
+        match self {
+            Op::Constant(_)
+            | Op::Dims { .. }
+            | Op::Iota { .. }
+            | Op::Map(_)
+            | Op::View(_)
+            | Op::Pad(_)
+            | Op::Concat { .. }
+            | Op::Reduce { .. }
+            | Op::Pool { .. }
+            | Op::Scan { .. }
+            | Op::Contract
+            | Op::Convolve(_)
+            | Op::Gather { .. }
+            | Op::Scatter { .. }
+            | Op::Sort { .. } => true,
+            Op::Parameter(_)
+            | Op::If(_)
+            | Op::Loop(_)
+            | Op::Result(_)
+            | Op::Read(_)
+            | Op::Write(_)
+            | Op::Entropy(_)
+            | Op::Check(_)
+            | Op::Require { .. }
+            | Op::Bind(_) => false,
+        }
+    }
+
     /// The regions nested in this operation. They may use any value defined before it.
     pub fn regions(&self) -> Vec<&Region> {
         if let Op::If(branch) = self {
