@@ -138,6 +138,9 @@ intrinsics! {
     PrefetchT1,
     /// `(address)`: prefetches data that will be read once.
     PrefetchNta,
+
+    /// `(x)`: `x`, held in a register from here on even if it is a constant or a load.
+    Hold,
 }
 
 impl Intrinsic {

@@ -36,7 +36,18 @@
 
 #![forbid(unsafe_code)]
 
+mod allocate;
+mod convention;
+mod dead;
+mod emit;
+mod encode;
+mod flow;
+mod frame;
+mod fused;
 mod intrinsic;
+mod layout;
+mod machine;
+mod select;
 
 use cranelift_codegen::ir::Function;
 
@@ -97,8 +108,21 @@ pub enum Error {
 
 /// Compiles `function`, which must pass Cranelift's verifier.
 pub fn compile(function: &Function, features: Features) -> Result<Code, Error> {
-    Err(Error::Unsupported(format!(
-        "{} for {features:?}",
-        function.name
-    )))
+    lower(function, features, false)
+}
+
+/// As [`compile`], but also proves the register allocation right, which is slow.
+pub fn compile_checked(function: &Function, features: Features) -> Result<Code, Error> {
+    lower(function, features, true)
+}
+
+fn lower(function: &Function, features: Features, check: bool) -> Result<Code, Error> {
+    let convention = convention::Convention::of(&function.signature)?;
+    let mut program = select::select(function, features, &convention)?;
+    dead::remove(&mut program);
+    fused::choose_forms(&mut program);
+    let numbered = allocate::Numbered::new(&program);
+    let allocation = numbered.allocate(features, &convention, check)?;
+    let frame = frame::Frame::new(&program, &allocation, &convention)?;
+    emit::emit(&program, &numbered, &allocation, &frame, features)
 }

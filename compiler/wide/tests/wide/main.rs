@@ -1,0 +1,15 @@
+//! Runs generated code on this processor and compares it with plain Rust.
+
+#![cfg(target_arch = "x86_64")]
+
+mod control;
+mod convert;
+mod floats;
+mod harness;
+mod integers;
+mod lanes;
+mod lanewise;
+mod memory;
+mod quality;
+mod refusals;
+mod scalars;
