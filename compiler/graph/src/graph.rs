@@ -160,6 +160,17 @@ impl Graph {
         Ok(value)
     }
 
+    /// How many regions are open.
+    pub fn depth(&self) -> usize {
+        self.open.len()
+    }
+
+    /// Moves the innermost open region's last node to the end of the open one at `depth`, from 1.
+    pub fn hoist(&mut self, depth: usize) {
+        let last = self.open.last_mut().and_then(|region| region.nodes.pop());
+        self.open[depth - 1].nodes.extend(last);
+    }
+
     /// Replaces a node's label.
     pub fn relabel(&mut self, value: Value, label: Label) {
         self.nodes[value.index()].label = label;

@@ -1,4 +1,4 @@
-//! The graph IR: symbolic dimensions, primitives and their type rules.
+//! The graph IR: symbolic dimensions, primitives, their type rules and the text form.
 #![forbid(unsafe_code)]
 
 mod dim;
@@ -6,14 +6,20 @@ mod graph;
 mod infer;
 mod movement;
 mod op;
+mod rebuild;
 mod scalar;
+mod text;
 mod ty;
+mod verify;
 
 pub use dim::{Atom, Dim, DimFunction, MAX_EXTENT, Symbol, Term};
 pub use graph::{Entry, Graph, Label, Node, Port, Region, State, Value};
 pub use infer::{MAX_RANK, TypeError};
 pub use movement::{Movement, Stride, flatten_index, unflatten_index};
 pub use op::{Branch, Convolution, Loop, Op, Padding, Window};
+pub use rebuild::{Pass, Rebuild};
 pub use scalar::{Monoid, Scalar};
 pub use tensorlift_array::{Array, DType};
+pub use text::ParseError;
 pub use ty::Type;
+pub use verify::VerifyError;

@@ -183,6 +183,101 @@ impl Loop {
 }
 
 impl Op {
+    /// The spelling in the text form.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Op::Parameter(_) => "parameter",
+            Op::Constant(_) => "constant",
+            Op::Dims { .. } => "dims",
+            Op::Iota { .. } => "iota",
+            Op::Map(function) => function.name(),
+            Op::View(Movement::Reshape(_)) => "reshape",
+            Op::View(Movement::Permute(_)) => "permute",
+            Op::View(Movement::Broadcast(_)) => "broadcast",
+            Op::View(Movement::Slice(_)) => "slice",
+            Op::Pad(_) => "pad",
+            Op::Concat { .. } => "concat",
+            Op::Reduce { .. } => "reduce",
+            Op::Pool { .. } => "pool",
+            Op::Scan { .. } => "scan",
+            Op::Contract => "contract",
+            Op::Convolve(_) => "convolve",
+            Op::Gather { .. } => "gather",
+            Op::Scatter { .. } => "scatter",
+            Op::Sort { .. } => "sort",
+            Op::If(_) => "if",
+            Op::Loop(_) => "loop",
+            Op::Result(_) => "result",
+            Op::Read(_) => "read",
+            Op::Write(_) => "write",
+            Op::Entropy(_) => "entropy",
+            Op::Check(_) => "check",
+            Op::Require { .. } => "require",
+            Op::Bind(_) => "bind",
+        }
+    }
+
+    /// The expressions in this operation's own settings, without those in its regions.
+    pub fn dims(&self) -> Vec<&Dim> {
+        match self {
+            Op::Parameter(ty) => ty.shape.iter().collect(),
+            Op::Dims { ty, values } => ty.shape.iter().chain(values).collect(),
+            Op::Iota { extent: dim, .. } | Op::Entropy(dim) | Op::Require { margin: dim, .. } => {
+                vec![dim]
+            }
+            Op::View(Movement::Reshape(shape) | Movement::Broadcast(shape)) => {
+                shape.iter().collect()
+            }
+            Op::View(Movement::Slice(strides)) => (strides.iter())
+                .flat_map(|stride| [&stride.start, &stride.step, &stride.extent])
+                .collect(),
+            Op::Pad(paddings) => (paddings.iter())
+                .flat_map(|padding| [&padding.before, &padding.after])
+                .collect(),
+            Op::Pool { windows, .. } => windows.iter().map(|window| &window.size).collect(),
+            Op::If(branch) => branch.results.iter().flat_map(|ty| &ty.shape).collect(),
+            Op::Loop(repeat) => vec![&repeat.limit],
+            Op::Bind(symbol) => vec![symbol.highest()],
+            Op::Constant(_)
+            | Op::Map(_)
+            | Op::View(Movement::Permute(_))
+            | Op::Concat { .. }
+            | Op::Reduce { .. }
+            | Op::Scan { .. }
+            | Op::Contract
+            | Op::Convolve(_)
+            | Op::Gather { .. }
+            | Op::Scatter { .. }
+            | Op::Sort { .. }
+            | Op::Result(_)
+            | Op::Read(_)
+            | Op::Write(_)
+            | Op::Check(_) => Vec::new(),
+        }
+    }
+
+    /// The symbols that have a value from this operation to the end of its region.
+    pub fn bound_symbols(&self) -> Vec<&Symbol> {
+        if let Op::Bind(symbol) = self {
+            vec![symbol]
+        } else if let Op::If(branch) = self {
+            branch.varying.iter().collect()
+        } else if let Op::Loop(repeat) = self {
+            repeat.varying.iter().chain(&repeat.trips).collect()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Whether the node is a tensor that others may use.
+    pub fn gives_tensor(&self) -> bool {
+        self.is_pure()
+            || matches!(
+                self,
+                Op::Parameter(_) | Op::Result(_) | Op::Read(_) | Op::Entropy(_)
+            )
+    }
+
     /// Whether the result is a function of the operands and of symbols, and nothing else happens.
     pub fn is_pure(&self) -> bool {
         match self {
@@ -212,6 +307,18 @@ impl Op {
             | Op::Require { .. }
             | Op::Bind(_) => false,
         }
+    }
+
+    /// A copy in which each region is replaced, in running order.
+    pub fn map_regions(&self, mut replace: impl FnMut(&Region) -> Region) -> Op {
+        let mut op = self.clone();
+        if let Op::If(branch) = &mut op {
+            branch.then = replace(&branch.then);
+            branch.otherwise = replace(&branch.otherwise);
+        } else if let Op::Loop(repeat) = &mut op {
+            repeat.body = replace(&repeat.body);
+        }
+        op
     }
 
     /// The regions nested in this operation. They may use any value defined before it.

@@ -108,7 +108,7 @@ impl Atom {
 
     fn bounds(&self) -> (i64, i64) {
         let call = match self {
-            Atom::Symbol(symbol) => return (symbol.lowest(), symbol.highest().bounds().1),
+            Atom::Symbol(symbol) => return symbol.bounds(),
             Atom::Apply(call) => call,
         };
         let (a, b) = (call.1.bounds(), call.2.bounds());

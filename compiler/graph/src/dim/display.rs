@@ -46,16 +46,7 @@ impl Display for Atom {
 /// A name that is not an identifier is quoted.
 impl Display for Symbol {
     fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
-        let name = self.name();
-        let plain = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-            && name
-                .chars()
-                .all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-        if plain {
-            formatter.write_str(name)
-        } else {
-            write!(formatter, "{name:?}")
-        }
+        formatter.write_str(&crate::text::spell(self.name()))
     }
 }
 

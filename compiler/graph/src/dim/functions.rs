@@ -16,6 +16,8 @@ pub enum DimFunction {
 }
 
 impl DimFunction {
+    pub const ALL: [DimFunction; 4] = [Self::FloorDiv, Self::Min, Self::Max, Self::Broadcast];
+
     pub fn evaluate(self, a: i64, b: i64) -> i64 {
         match self {
             Self::FloorDiv if b < 1 => 0,

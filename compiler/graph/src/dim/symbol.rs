@@ -19,6 +19,8 @@ struct Data {
     name: Box<str>,
     min: i64,
     max: Dim,
+    /// The upper bound of `max`, kept so that chains of symbols are not walked again and again.
+    ceiling: i64,
 }
 
 impl Symbol {
@@ -28,6 +30,7 @@ impl Symbol {
             id,
             name: name.into(),
             min,
+            ceiling: max.bounds().1,
             max,
         }))
     }
@@ -46,6 +49,10 @@ impl Symbol {
 
     pub fn highest(&self) -> &Dim {
         &self.0.max
+    }
+
+    pub(super) fn bounds(&self) -> (i64, i64) {
+        (self.0.min, self.0.ceiling)
     }
 }
 
