@@ -174,8 +174,8 @@ fn apply(function: Scalar, arguments: &[&Dim], dtype: DType) -> Option<Dim> {
 }
 
 fn multiply(a: &Dim, b: &Dim) -> Option<Dim> {
-    largest_number(a)
-        .checked_mul(largest_number(b))
+    a.weight()
+        .checked_mul(b.weight())
         .filter(|&number| number < 1 << 56)?;
     Some(a * b)
 }
@@ -190,15 +190,8 @@ fn divide(a: &Dim, b: &Dim) -> Option<Dim> {
     Some(quotient * b.minimum(1))
 }
 
-fn largest_number(dim: &Dim) -> u64 {
-    let numbers = dim.terms().iter().map(|term| term.coefficient);
-    numbers.fold(dim.offset().unsigned_abs(), |most, number| {
-        most.max(number.unsigned_abs())
-    })
-}
-
 fn is_tame(dim: &Dim) -> bool {
-    largest_number(dim) < 1 << 56
+    dim.weight() < 1 << 56
 }
 
 /// `dim`, if it is of moderate length and cannot wrap in `dtype`.
@@ -221,7 +214,7 @@ fn is_size(dim: &Dim) -> bool {
         -2 * MAX_EXTENT <= low && high <= 2 * MAX_EXTENT
     };
     let few_extents = |factors: &[Atom]| factors.len() <= 5 && factors.iter().all(is_extent);
-    largest_number(dim) <= 1 << 20 && dim.terms().iter().all(|term| few_extents(&term.factors))
+    dim.weight() <= 1 << 20 && dim.terms().iter().all(|term| few_extents(&term.factors))
 }
 
 fn count_atoms(dim: &Dim) -> usize {

@@ -5,6 +5,9 @@ use super::{Atom, Dim, DimFunction};
 /// How many substitutions one proof may try.
 const PROOF_STEPS: u32 = 48;
 
+/// Polynomials below this [weight](Dim::weight) can be added without wrapping.
+const MAX_WEIGHT: u64 = 1 << 61;
+
 impl Dim {
     /// Inclusive bounds by interval arithmetic. `i64::MIN` and `i64::MAX` stand for no bound.
     pub fn bounds(&self) -> (i64, i64) {
@@ -25,7 +28,7 @@ impl Dim {
     pub fn at_most(&self, other: &Dim) -> bool {
         let (mine, theirs) = (self.bounds(), other.bounds());
         // A difference from a bound like `i64::MAX` could wrap.
-        let moderate = |dim: &Dim| dim.constant.unsigned_abs() < 1 << 61;
+        let moderate = |dim: &Dim| dim.weight() < MAX_WEIGHT;
         mine.1 <= theirs.0
             || (mine.0 <= theirs.1
                 && moderate(self)
@@ -35,7 +38,7 @@ impl Dim {
 
     /// Whether `0 <= self < limit` is provable.
     pub fn is_below(&self, limit: &Dim) -> bool {
-        self.is_nonnegative() && self.at_most(&(limit - 1))
+        limit.constant != i64::MIN && self.is_nonnegative() && self.at_most(&(limit - 1))
     }
 
     /// Whether `self >= 0` is provable.
@@ -43,18 +46,19 @@ impl Dim {
         self.prove_nonnegative(&mut { PROOF_STEPS })
     }
 
+    /// The sum of the magnitudes of all coefficients. Those of a product are at most the product of these.
+    pub fn weight(&self) -> u64 {
+        let magnitudes = self
+            .terms()
+            .iter()
+            .map(|term| term.coefficient.unsigned_abs());
+        magnitudes.fold(self.constant.unsigned_abs(), u64::saturating_add)
+    }
+
     /// Replaces atoms, outermost first, by the bound that makes the whole smallest.
     fn prove_nonnegative(&self, steps: &mut u32) -> bool {
         let (low, high) = self.bounds();
-        let coefficients = self
-            .terms()
-            .iter()
-            .map(|term| term.coefficient)
-            .chain([self.constant]);
-        let could_wrap = coefficients
-            .into_iter()
-            .any(|number| number.unsigned_abs() > 1 << 40);
-        if low >= 0 || high < 0 || *steps == 0 || could_wrap {
+        if low >= 0 || high < 0 || *steps == 0 || self.weight() >= MAX_WEIGHT {
             return low >= 0;
         }
         *steps -= 1;
@@ -66,7 +70,11 @@ impl Dim {
         if !rising && !(-&slope).prove_nonnegative(steps) {
             return false;
         }
-        let mut holds_at = |value: &Dim| (&slope * value + &rest).prove_nonnegative(steps);
+        // A coefficient that wrapped would prove anything.
+        let can_scale = |by: u64| slope.weight().saturating_mul(by) < MAX_WEIGHT;
+        let mut holds_at = |value: &Dim| {
+            can_scale(value.weight()) && (&slope * value + &rest).prove_nonnegative(steps)
+        };
         let call = match atom {
             Atom::Symbol(symbol) if rising => return holds_at(&symbol.lowest().into()),
             Atom::Symbol(symbol) => {
@@ -80,8 +88,11 @@ impl Dim {
             (DimFunction::Min | DimFunction::Max | DimFunction::Broadcast, _) => {
                 holds_at(a) && holds_at(b)
             }
-            (DimFunction::FloorDiv, _) if b.as_constant().is_some_and(|b| b > 1 << 20) => false,
             (DimFunction::FloorDiv, _) => {
+                let scale = a.weight().saturating_add(b.weight()).saturating_add(1);
+                if !can_scale(scale) || rest.weight().saturating_mul(b.weight()) >= MAX_WEIGHT {
+                    return false;
+                }
                 // `b * floor(a / b)` lies in `a - b + 1 ..= a`, and an integer above -1 is not negative.
                 let multiple = if rising { a - b + 1 } else { a.clone() };
                 (slope * multiple + rest * b + b - 1).prove_nonnegative(steps)
@@ -117,12 +128,11 @@ impl Atom {
             DimFunction::Max => (a.0.max(b.0), a.1.max(b.1)),
             DimFunction::Broadcast => (a.0.min(b.0), a.1.max(b.1)),
             DimFunction::FloorDiv => {
-                let divide = |a: i64, b: i64| match a {
-                    i64::MIN | i64::MAX => a,
-                    _ => a.div_euclid(b.max(1)),
+                let divide = |a: i64, none: i64| {
+                    [b.0, b.1].map(|b| if a == none { a } else { a.div_euclid(b.max(1)) })
                 };
-                let low = divide(a.0, b.0).min(divide(a.0, b.1));
-                let high = divide(a.1, b.0).max(divide(a.1, b.1));
+                let (lows, highs) = (divide(a.0, i64::MIN), divide(a.1, i64::MAX));
+                let (low, high) = (lows[0].min(lows[1]), highs[0].max(highs[1]));
                 if b.0 < 1 {
                     (low.min(0), high.max(0))
                 } else {
@@ -145,19 +155,11 @@ fn add(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {
 }
 
 fn multiply(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {
-    let product = |a: i64, b: i64| match a.saturating_mul(b) {
-        product if product == -i64::MAX => i64::MIN,
-        product => product,
-    };
-    let corners = [
-        product(a.0, b.0),
-        product(a.0, b.1),
-        product(a.1, b.0),
-        product(a.1, b.1),
-    ];
-    corners
-        .into_iter()
-        .fold((i64::MAX, i64::MIN), |(low, high), corner| {
-            (low.min(corner), high.max(corner))
-        })
+    let corners = [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)];
+    let products = corners.into_iter().map(|(a, b)| a.saturating_mul(b));
+    let (low, high) = products.fold((i64::MAX, i64::MIN), |(low, high), product| {
+        (low.min(product), high.max(product))
+    });
+    // The negation of "no upper bound" is "no lower bound".
+    (if low == -i64::MAX { i64::MIN } else { low }, high)
 }
