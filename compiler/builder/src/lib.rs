@@ -1,1 +1,25 @@
 //! Tensor operators, gradients and random numbers over tensorlift's primitives.
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod builder;
+mod checks;
+mod complex;
+mod error;
+mod ints;
+mod node;
+mod operand;
+mod ops;
+mod tensor;
+
+pub use builder::Builder;
+pub use error::{Error, ErrorKind, Result, Site};
+pub use ints::{Axes, Ints, keep_dims};
+pub use operand::Operand;
+pub use ops::binary::Comparison;
+pub use ops::matmul::Matmul;
+pub use ops::norm::{BatchNorm, LocalResponse};
+pub use ops::reduce::{ArgOptions, Cumulative, Masked, Norm};
+pub use ops::window::Sliding;
+pub use tensor::Tensor;
+pub use tensorlift_graph::{Array, DType, Dim, Graph, Monoid};

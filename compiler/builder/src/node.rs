@@ -1,0 +1,146 @@
+//! Adds primitives to open regions, folding the small ones.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensorlift_graph::{Dim, Op, Region, Value};
+
+use crate::builder::Inner;
+use crate::error::ensure;
+use crate::{Builder, Result, Tensor, complex};
+
+/// An open region, and what is known inside it.
+#[derive(Default)]
+pub(crate) struct Scope {
+    pub id: u32,
+    pub region: Region,
+    pub is_loop: bool,
+    /// Margins that earlier nodes require not to be negative.
+    pub required: FxHashSet<Dim>,
+    /// The symbols that integer tensors were bound to, by node and lower bound.
+    pub bound: FxHashMap<(Value, i64), Vec<Dim>>,
+    /// Copies of constants from earlier entry points.
+    copies: FxHashMap<Value, Value>,
+    /// The value that each variable had when this region first read it.
+    pub read: BTreeMap<usize, Value>,
+    /// The last value that this region gave each variable.
+    pub assigned: BTreeMap<usize, Value>,
+}
+
+/// What a node stands for.
+#[derive(Clone)]
+pub(crate) enum Origin {
+    /// The operation that was folded into this constant.
+    Folded(Op, Vec<Value>),
+    /// The node passes no gradient on.
+    Stop,
+}
+
+impl Inner {
+    pub fn open_scope(&mut self, is_loop: bool) {
+        self.scopes_opened += 1;
+        self.scopes.push(Scope { id: self.scopes_opened, is_loop, ..Scope::default() });
+    }
+
+    pub fn close_scope(&mut self) -> Scope {
+        self.scopes.pop().expect("each scope is closed once")
+    }
+
+    pub fn level(&self) -> usize {
+        self.scopes.len() - 1
+    }
+
+    /// Adds a node, as it is, to the open region at `level`.
+    pub fn append(&mut self, op: Op, operands: &[Value], level: usize) -> Result<Value> {
+        let label = self.label.clone().or_else(|| self.call.as_ref().map(|call| call.operator.into()));
+        let is_parameter = matches!(op, Op::Parameter(_));
+        let value = self.graph.add(op, operands, label)?;
+        let Scope { id, region, .. } = &mut self.scopes[level];
+        self.homes.push(*id);
+        if is_parameter { &mut region.parameters } else { &mut region.nodes }.push(value);
+        Ok(value)
+    }
+
+    pub fn is_visible(&self, value: Value) -> bool {
+        self.scopes.iter().any(|scope| scope.id == self.homes[value.index()])
+    }
+
+    /// `value`, or a copy of it that the innermost region can use.
+    fn reach(&mut self, value: Value) -> Result<Value> {
+        if self.is_visible(value) {
+            return Ok(value);
+        }
+        if let Some(&copy) = self.scopes[0].copies.get(&value) {
+            return Ok(copy);
+        }
+        let op = self.graph[value].op.clone();
+        ensure!(matches!(op, Op::Constant(_)), "an operand was made in a branch, a loop or an entry point that has ended");
+        let copy = self.append(op, &[], 0)?;
+        self.scopes[0].copies.insert(value, copy);
+        Ok(copy)
+    }
+
+    /// Writes the variables that the entry point assigned, and says whether there were any.
+    pub fn write_states(&mut self) -> Result<bool> {
+        let assigned = std::mem::take(&mut self.scopes[0].assigned);
+        for (&state, &value) in &assigned {
+            self.append(Op::Write(state), &[value], 0)?;
+        }
+        Ok(!assigned.is_empty())
+    }
+
+    fn add_folded(&mut self, op: Op, operands: Vec<Value>) -> Result<Value> {
+        let folded = fold(&self.graph, &op, &operands)?;
+        // Constants go to the entry point's region, where every later node can use them.
+        let level = if matches!(folded.as_ref().unwrap_or(&op), Op::Constant(_)) { 0 } else { self.level() };
+        let Some(folded) = folded else {
+            return self.append(op, &operands, level);
+        };
+        let value = self.append(folded, &[], level)?;
+        if self.graph.dtype(value).is_float() && operands.iter().all(|operand| self.homes[operand.index()] <= self.homes[value.index()]) {
+            self.origins.insert(value, Origin::Folded(op, operands));
+        }
+        Ok(value)
+    }
+}
+
+fn fold(_graph: &tensorlift_graph::Graph, _op: &Op, _operands: &[Value]) -> Result<Option<Op>> {
+    Ok(None)
+}
+
+impl Builder {
+    /// Applies a primitive. Nothing is broadcast or checked beyond its type rule.
+    #[track_caller]
+    pub fn primitive<'g>(&'g self, op: Op, operands: &[Tensor<'g>]) -> Tensor<'g> {
+        self.operator("primitive", operands, || {
+            if operands.iter().any(|operand| operand.is_complex()) {
+                return complex::lift(self, op, operands);
+            }
+            ensure!(
+                !matches!(op, Op::Parameter(_) | Op::Read(_) | Op::Write(_)),
+                "parameters and states are reached through inputs and variables"
+            );
+            let operands = self.reach_all(operands)?;
+            let value = self.inner.borrow_mut().add_folded(op, operands)?;
+            Ok(self.tensor(value))
+        })
+    }
+
+    /// Adds a node to the innermost region without folding it.
+    pub(crate) fn append(&self, op: Op, operands: &[Value]) -> Result<Tensor<'_>> {
+        let mut inner = self.inner.borrow_mut();
+        let level = inner.level();
+        Ok(self.tensor(inner.append(op, operands, level)?))
+    }
+
+    /// The node through which the innermost region can use `tensor`.
+    pub(crate) fn reach(&self, tensor: Tensor<'_>) -> Result<Value> {
+        ensure!(std::ptr::eq(tensor.builder(), self), "an operand belongs to another builder");
+        let value = tensor.value()?;
+        self.inner.borrow_mut().reach(value)
+    }
+
+    pub(crate) fn reach_all(&self, tensors: &[Tensor<'_>]) -> Result<Vec<Value>> {
+        tensors.iter().map(|&tensor| self.reach(tensor)).collect()
+    }
+}

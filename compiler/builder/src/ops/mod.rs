@@ -1,0 +1,13 @@
+//! The operators, as functions over the primitives.
+
+pub(crate) mod binary;
+mod index;
+pub(crate) mod matmul;
+pub(crate) mod norm;
+mod overload;
+pub(crate) mod reduce;
+mod shape;
+mod slice;
+pub(crate) mod source;
+mod unary;
+pub(crate) mod window;
