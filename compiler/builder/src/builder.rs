@@ -61,13 +61,17 @@ impl Builder {
         let mut inner = Inner::default();
         inner.graph.open();
         inner.open_scope(false);
-        Builder { inner: RefCell::new(inner) }
+        Builder {
+            inner: RefCell::new(inner),
+        }
     }
 
     /// The unknown extent with this name. Equal names give equal extents.
     pub fn dim(&self, name: &str) -> Dim {
         let Inner { symbols, graph, .. } = &mut *self.inner.borrow_mut();
-        let symbol = symbols.entry(name.to_owned()).or_insert_with(|| graph.extent_symbol(name));
+        let symbol = symbols
+            .entry(name.to_owned())
+            .or_insert_with(|| graph.extent_symbol(name));
         Dim::from(&*symbol)
     }
 
@@ -91,16 +95,27 @@ impl Builder {
 
     /// Like [`Builder::input`], for a port that names an encoding.
     #[track_caller]
-    pub fn input_port<'g>(&'g self, port: Port, dtype: DType, shape: impl Into<Ints<'g>>) -> Tensor<'g> {
+    pub fn input_port<'g>(
+        &'g self,
+        port: Port,
+        dtype: DType,
+        shape: impl Into<Ints<'g>>,
+    ) -> Tensor<'g> {
         self.operator("input", &[], || {
             let shape = shape.into().dims(self)?;
             ensure!(
-                shape.iter().all(|extent| extent.as_usize().is_some() || extent.as_symbol().is_some()),
+                shape
+                    .iter()
+                    .all(|extent| extent.as_usize().is_some() || extent.as_symbol().is_some()),
                 "each extent must be a count or a lone symbol, found {shape:?}"
             );
             let complex = dtype == DType::C64;
             let mut inner = self.inner.borrow_mut();
-            ensure!(inner.entry.input_names.insert(port.name.clone()), "the input name `{}` is in use", port.name);
+            ensure!(
+                inner.entry.input_names.insert(port.name.clone()),
+                "the input name `{}` is in use",
+                port.name
+            );
             let value = inner.append(Op::Parameter(stored_type(dtype, shape)), &[], 0)?;
             inner.entry.inputs.push(Port { complex, ..port });
             Ok(self.tensor(value).flagged(complex))
@@ -120,9 +135,19 @@ impl Builder {
             let tensor = self.operand(value.into(), None)?;
             let value = self.reach(tensor)?;
             let mut inner = self.inner.borrow_mut();
-            ensure!(inner.scopes.len() == 1, "an output cannot be declared in a branch or a loop");
-            ensure!(inner.entry.output_names.insert(port.name.clone()), "the output name `{}` is in use", port.name);
-            inner.entry.outputs.push(Port { complex: tensor.is_complex(), ..port });
+            ensure!(
+                inner.scopes.len() == 1,
+                "an output cannot be declared in a branch or a loop"
+            );
+            ensure!(
+                inner.entry.output_names.insert(port.name.clone()),
+                "the output name `{}` is in use",
+                port.name
+            );
+            inner.entry.outputs.push(Port {
+                complex: tensor.is_complex(),
+                ..port
+            });
             inner.scopes[0].region.results.push(value);
             Ok(())
         });
@@ -134,10 +159,16 @@ impl Builder {
     #[track_caller]
     pub fn entry(&self, name: &str) {
         self.attempt("entry", &[], || {
-            ensure!(self.inner.borrow().scopes.len() == 1, "an entry point cannot start in a branch or a loop");
+            ensure!(
+                self.inner.borrow().scopes.len() == 1,
+                "an entry point cannot start in a branch or a loop"
+            );
             self.end_entry(false)?;
             let mut inner = self.inner.borrow_mut();
-            ensure!(inner.graph.entries.iter().all(|entry| entry.name != name), "the entry point name `{name}` is in use");
+            ensure!(
+                inner.graph.entries.iter().all(|entry| entry.name != name),
+                "the entry point name `{name}` is in use"
+            );
             inner.entry.name = Some(name.to_owned());
             Ok(())
         });
@@ -146,19 +177,33 @@ impl Builder {
     fn end_entry(&self, keep_unused: bool) -> Result<()> {
         let mut inner = self.inner.borrow_mut();
         let assigned = inner.write_states()?;
-        let Signature { name, inputs, outputs, .. } = std::mem::take(&mut inner.entry);
+        let Signature {
+            name,
+            inputs,
+            outputs,
+            ..
+        } = std::mem::take(&mut inner.entry);
         let body = inner.close_scope().region;
         inner.open_scope(false);
         if keep_unused || assigned || name.is_some() || inputs.len() + outputs.len() > 0 {
             let name = name.unwrap_or_else(|| "main".to_owned());
-            inner.graph.entries.push(Entry { name, inputs, outputs, body });
+            inner.graph.entries.push(Entry {
+                name,
+                inputs,
+                outputs,
+                body,
+            });
         }
         Ok(())
     }
 
     /// Adds a key and a value that compiled models carry along.
     pub fn metadata(&self, key: &str, value: &str) {
-        self.inner.borrow_mut().graph.metadata.push((key.to_owned(), value.to_owned()));
+        self.inner
+            .borrow_mut()
+            .graph
+            .metadata
+            .push((key.to_owned(), value.to_owned()));
     }
 
     /// The graph, or the first error.
@@ -198,13 +243,23 @@ impl Builder {
     /// Defines an operator. Errors in `body` name `name`, `operands` and the caller's line, unless
     /// this runs inside another operator. With an error pending, `body` does not run.
     #[track_caller]
-    pub fn operator<'g>(&'g self, name: &'static str, operands: &[Tensor<'g>], body: impl FnOnce() -> Result<Tensor<'g>>) -> Tensor<'g> {
+    pub fn operator<'g>(
+        &'g self,
+        name: &'static str,
+        operands: &[Tensor<'g>],
+        body: impl FnOnce() -> Result<Tensor<'g>>,
+    ) -> Tensor<'g> {
         self.attempt(name, operands, body).unwrap_or(self.failed())
     }
 
     /// Like [`Builder::operator`], for any kind of result.
     #[track_caller]
-    pub fn attempt<T>(&self, name: &'static str, operands: &[Tensor<'_>], body: impl FnOnce() -> Result<T>) -> Option<T> {
+    pub fn attempt<T>(
+        &self,
+        name: &'static str,
+        operands: &[Tensor<'_>],
+        body: impl FnOnce() -> Result<T>,
+    ) -> Option<T> {
         let result = self.enter(name, operands).and_then(|()| body());
         let result = result.map_err(|error| self.fail(error)).ok();
         let succeeded = self.leave();
@@ -217,7 +272,12 @@ impl Builder {
         inner.depth += 1;
         if inner.depth == 1 {
             let label = inner.label.clone();
-            inner.call = Some(Site { operator, operands: Vec::new(), label, location: Location::caller() });
+            inner.call = Some(Site {
+                operator,
+                operands: Vec::new(),
+                label,
+                location: Location::caller(),
+            });
         }
         drop(inner);
         self.status()?;
@@ -236,7 +296,10 @@ impl Builder {
 
     /// Checks that an operand is usable, and lists it for the running operator's errors.
     pub(crate) fn admit(&self, operand: Tensor<'_>) -> Result<()> {
-        ensure!(std::ptr::eq(operand.builder(), self), "an operand belongs to another builder");
+        ensure!(
+            std::ptr::eq(operand.builder(), self),
+            "an operand belongs to another builder"
+        );
         operand.value()?;
         if self.inner.borrow().depth == 1 {
             let ty = operand.ty();
@@ -250,7 +313,8 @@ impl Builder {
     /// Runs a closure of the operator's caller, whose own operators then report their own lines.
     pub(crate) fn callback<T>(&self, body: impl FnOnce() -> T) -> T {
         let mut inner = self.inner.borrow_mut();
-        let suspended = (inner.depth == 1).then(|| (std::mem::take(&mut inner.depth), inner.call.take()));
+        let suspended =
+            (inner.depth == 1).then(|| (std::mem::take(&mut inner.depth), inner.call.take()));
         drop(inner);
         let result = body();
         if let Some((depth, call)) = suspended {
@@ -267,5 +331,8 @@ pub(crate) fn stored_type(dtype: DType, mut shape: Vec<Dim>) -> Type {
         return Type { dtype, shape };
     }
     shape.push(2.into());
-    Type { dtype: DType::F32, shape }
+    Type {
+        dtype: DType::F32,
+        shape,
+    }
 }

@@ -21,22 +21,40 @@ impl Builder {
     /// Demands `margin >= 0`: now if that can be decided, and otherwise at run time.
     #[track_caller]
     pub fn require(&self, margin: Dim, message: &str) {
-        self.attempt("require", &[], || self.demand(margin, || message.to_owned()));
+        self.attempt("require", &[], || {
+            self.demand(margin, || message.to_owned())
+        });
     }
 
     /// Demands `a == b`: now if that can be decided, and otherwise at run time.
     #[track_caller]
     pub fn require_equal(&self, a: &Dim, b: &Dim, message: &str) {
-        self.attempt("require_equal", &[], || self.demand(equality_margin(a, b), || format!("{message}, found {a} and {b}")));
+        self.attempt("require_equal", &[], || {
+            self.demand(equality_margin(a, b), || {
+                format!("{message}, found {a} and {b}")
+            })
+        });
     }
 
     pub(crate) fn demand(&self, margin: Dim, message: impl FnOnce() -> String) -> Result<()> {
-        let known = |margin: &Dim| self.inner.borrow().scopes.iter().any(|scope| scope.required.contains(margin));
+        let known = |margin: &Dim| {
+            self.inner
+                .borrow()
+                .scopes
+                .iter()
+                .any(|scope| scope.required.contains(margin))
+        };
         if margin.is_nonnegative() || known(&margin) {
             return Ok(());
         }
         ensure!(margin.bounds().1 >= 0, "{}", message());
-        self.append(Op::Require { margin: margin.clone(), message: self.run_time_message(&message()) }, &[])?;
+        self.append(
+            Op::Require {
+                margin: margin.clone(),
+                message: self.run_time_message(&message()),
+            },
+            &[],
+        )?;
         let mut inner = self.inner.borrow_mut();
         let level = inner.level();
         inner.scopes[level].required.insert(margin);
@@ -51,11 +69,20 @@ impl Builder {
         self.attempt("assert", &[condition], || {
             condition.expect_bool()?;
             let all_axes: Vec<usize> = (0..condition.rank()).collect();
-            let holds = condition.fold_axes(Monoid::Min, &all_axes).reshaped(Vec::new());
+            let holds = condition
+                .fold_axes(Monoid::Min, &all_axes)
+                .reshaped(Vec::new());
             let nested = self.inner.borrow().level() > 0;
             match holds.as_dims().as_deref() {
-                Some([holds]) if *holds != 0 || !nested => self.demand(holds - 1, || message.to_owned()),
-                _ => self.append(Op::Check(self.run_time_message(message)), &[self.reach(holds)?]).map(|_| ()),
+                Some([holds]) if *holds != 0 || !nested => {
+                    self.demand(holds - 1, || message.to_owned())
+                }
+                _ => self
+                    .append(
+                        Op::Check(self.run_time_message(message)),
+                        &[self.reach(holds)?],
+                    )
+                    .map(|_| ()),
             }
         });
     }
@@ -91,7 +118,10 @@ impl<'g> Tensor<'g> {
                 return Ok(value.clone());
             }
             let value = scalar.saturated_i64();
-            builder.assert(value.greater_equal(min) & value.less_equal(&max), &message());
+            builder.assert(
+                value.greater_equal(min) & value.less_equal(&max),
+                &message(),
+            );
             let symbol = builder.inner.borrow_mut().graph.symbol(name, min, max);
             builder.append(Op::Bind(symbol.clone()), &[builder.reach(value)?])?;
             Ok(Dim::from(&symbol))
@@ -100,7 +130,12 @@ impl<'g> Tensor<'g> {
     }
 
     fn saturated_i64(self) -> Tensor<'g> {
-        if self.dtype() == DType::U64 { self.minimum(i64::MAX) } else { self }.cast(DType::I64)
+        if self.dtype() == DType::U64 {
+            self.minimum(i64::MAX)
+        } else {
+            self
+        }
+        .cast(DType::I64)
     }
 
     /// The elements of an integer tensor of known size. Those that come from data are bound to
@@ -123,22 +158,40 @@ impl<'g> Tensor<'g> {
             self.expect_integer()?;
             if let Some(dims) = self.as_dims() {
                 for dim in dims.iter().filter(|_| min == 0) {
-                    builder.demand(dim.clone(), || format!("an extent must not be negative, found {dim}"))?;
+                    builder.demand(dim.clone(), || {
+                        format!("an extent must not be negative, found {dim}")
+                    })?;
                 }
                 return Ok(dims);
             }
             let key = (self.value()?, min);
-            if let Some(dims) = builder.inner.borrow().scopes.iter().find_map(|scope| scope.bound.get(&key)) {
+            if let Some(dims) = builder
+                .inner
+                .borrow()
+                .scopes
+                .iter()
+                .find_map(|scope| scope.bound.get(&key))
+            {
                 return Ok(dims.clone());
             }
-            let count = self.element_count().as_usize().filter(|&count| count <= 1 << 16);
-            let count = count.ok_or_else(|| invalid!("a list of extents or positions must be short and of known length, found {}", self.ty()))?;
+            let count = self
+                .element_count()
+                .as_usize()
+                .filter(|&count| count <= 1 << 16);
+            let count = count.ok_or_else(|| {
+                invalid!(
+                    "a list of extents or positions must be short and of known length, found {}",
+                    self.ty()
+                )
+            })?;
             let (mut flat, mut max) = (self.flatten().saturated_i64(), MAX_EXTENT);
             if min < 0 {
                 max = -min;
                 flat = flat.maximum(min).minimum(max);
             }
-            let dims: Vec<Dim> = (0..count).map(|position| flat.narrowed(0, position, 1).bind(name, min, max)).collect();
+            let dims: Vec<Dim> = (0..count)
+                .map(|position| flat.narrowed(0, position, 1).bind(name, min, max))
+                .collect();
             builder.status()?;
             let mut inner = builder.inner.borrow_mut();
             let level = inner.level();
@@ -156,7 +209,8 @@ impl<'g> Tensor<'g> {
             let message = || format!("expected the shape {shape:?}, found {own:?}");
             ensure!(own.len() == shape.len(), "{}", message());
             for (found, expected) in own.iter().zip(shape) {
-                self.builder().demand(equality_margin(found, expected), message)?;
+                self.builder()
+                    .demand(equality_margin(found, expected), message)?;
             }
             Ok(self.retyped(shape))
         })
@@ -175,24 +229,40 @@ impl<'g> Tensor<'g> {
     /// The tensor under another spelling of its shape, which is known to be equal.
     pub(crate) fn retyped(self, shape: &[Dim]) -> Tensor<'g> {
         // Unlike a reshape, a slice keeps the axes' indices apart.
-        self.view(Movement::Slice(shape.iter().map(|extent| Stride::range(0, extent)).collect()))
+        self.view(Movement::Slice(
+            shape
+                .iter()
+                .map(|extent| Stride::range(0, extent))
+                .collect(),
+        ))
     }
 }
 
 /// The simpler of two extents that are demanded to be equal.
 pub(crate) fn simpler(a: &Dim, b: &Dim) -> Dim {
-    if b.terms().len() < a.terms().len() { b } else { a }.clone()
+    if b.terms().len() < a.terms().len() {
+        b
+    } else {
+        a
+    }
+    .clone()
 }
 
 /// Demands that the tensors share a shape, and gives them all under one spelling of it.
 pub(crate) fn unify<'g>(tensors: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
-    let mut shape = tensors.first().ok_or_else(|| invalid!("at least one tensor is needed"))?.shape();
+    let mut shape = tensors
+        .first()
+        .ok_or_else(|| invalid!("at least one tensor is needed"))?
+        .shape();
     for tensor in tensors {
         for (extent, other) in shape.iter_mut().zip(tensor.shape()) {
             *extent = simpler(extent, &other);
         }
     }
-    tensors.iter().map(|tensor| tensor.with_shape(&shape).ok()).collect()
+    tensors
+        .iter()
+        .map(|tensor| tensor.with_shape(&shape).ok())
+        .collect()
 }
 
 impl Builder {

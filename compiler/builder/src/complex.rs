@@ -11,9 +11,16 @@ impl<'g> Tensor<'g> {
     pub fn complex(self, imaginary: impl Into<Operand<'g>>) -> Tensor<'g> {
         self.operator("complex", || {
             let (builder, imaginary) = (self.builder(), self.peer(imaginary)?);
-            ensure!(self.dtype() == DType::F32, "expected f32 elements, found {}", self.dtype());
+            ensure!(
+                self.dtype() == DType::F32,
+                "expected f32 elements, found {}",
+                self.dtype()
+            );
             let shape = builder.broadcast_shapes(&[self.shape(), imaginary.shape()])?;
-            Ok(self.expanded(&shape).stack(imaginary.expanded(&shape), -1).flagged(true))
+            Ok(self
+                .expanded(&shape)
+                .stack(imaginary.expanded(&shape), -1)
+                .flagged(true))
         })
     }
 
@@ -30,7 +37,11 @@ impl<'g> Tensor<'g> {
     }
 
     fn part(self, position: usize) -> Result<Tensor<'g>> {
-        ensure!(self.is_complex(), "expected c64 elements, found {}", self.dtype());
+        ensure!(
+            self.is_complex(),
+            "expected c64 elements, found {}",
+            self.dtype()
+        );
         Ok(self.flagged(false).picked(self.rank(), position))
     }
 
@@ -43,18 +54,37 @@ impl<'g> Tensor<'g> {
 pub(crate) fn magnitude(z: Tensor<'_>) -> Tensor<'_> {
     let (re, im) = z.long_parts();
     let finite = re.abs().not_equal(f64::INFINITY) & im.abs().not_equal(f64::INFINITY);
-    (re * re + im * im).sqrt().select(finite, f64::INFINITY).to_f32()
+    (re * re + im * im)
+        .sqrt()
+        .select(finite, f64::INFINITY)
+        .to_f32()
 }
 
 /// Spells out a primitive that has `c64` operands.
-pub(crate) fn lift<'g>(builder: &'g Builder, op: Op, operands: &[Tensor<'g>]) -> Result<Tensor<'g>> {
+pub(crate) fn lift<'g>(
+    builder: &'g Builder,
+    op: Op,
+    operands: &[Tensor<'g>],
+) -> Result<Tensor<'g>> {
     let on_pairs = |op: Op| {
-        let pairs: Vec<Tensor<'g>> = operands.iter().map(|operand| operand.flagged(false)).collect();
+        let pairs: Vec<Tensor<'g>> = operands
+            .iter()
+            .map(|operand| operand.flagged(false))
+            .collect();
         builder.primitive(op, &pairs).flagged(true)
     };
     let on_parts = |op: Op| {
         let [re, im] = [Tensor::real, Tensor::imag].map(|part| {
-            let parts: Vec<Tensor<'g>> = operands.iter().map(|&operand| if operand.is_complex() { part(operand) } else { operand }).collect();
+            let parts: Vec<Tensor<'g>> = operands
+                .iter()
+                .map(|&operand| {
+                    if operand.is_complex() {
+                        part(operand)
+                    } else {
+                        operand
+                    }
+                })
+                .collect();
             builder.primitive(op.clone(), &parts)
         });
         re.complex(im)
@@ -65,21 +95,33 @@ pub(crate) fn lift<'g>(builder: &'g Builder, op: Op, operands: &[Tensor<'g>]) ->
             op @ (Op::Map(Scalar::Neg | Scalar::Add | Scalar::Sub)
             | Op::Concat { .. }
             | Op::Gather { .. }
-            | Op::Scatter { combine: None | Some(Monoid::Sum), .. }
-            | Op::Reduce { monoid: Monoid::Sum, .. }
-            | Op::Scan { monoid: Monoid::Sum, .. }),
+            | Op::Scatter {
+                combine: None | Some(Monoid::Sum),
+                ..
+            }
+            | Op::Reduce {
+                monoid: Monoid::Sum,
+                ..
+            }
+            | Op::Scan {
+                monoid: Monoid::Sum,
+                ..
+            }),
             _,
         ) => on_pairs(op),
         (op @ (Op::Pad(_) | Op::Map(Scalar::Select)), _) => on_parts(op),
         (Op::Map(Scalar::Equal), [a, b]) => a.real().equal(b.real()) & a.imag().equal(b.imag()),
         (op @ (Op::Map(Scalar::Mul) | Op::Contract), [a, b]) => {
             let times = |a, b| builder.primitive(op.clone(), &[a, b]);
-            (times(a.real(), b.real()) - times(a.imag(), b.imag())).complex(times(a.real(), b.imag()) + times(a.imag(), b.real()))
+            (times(a.real(), b.real()) - times(a.imag(), b.imag()))
+                .complex(times(a.real(), b.imag()) + times(a.imag(), b.real()))
         }
         (Op::Map(Scalar::Div), [dividend, divisor]) => {
             let ((a, b), (c, d)) = (dividend.long_parts(), divisor.long_parts());
             let norm = c * c + d * d;
-            ((a * c + b * d) / norm).to_f32().complex(((b * c - a * d) / norm).to_f32())
+            ((a * c + b * d) / norm)
+                .to_f32()
+                .complex(((b * c - a * d) / norm).to_f32())
         }
         (Op::Map(Scalar::Pow), [base, exponent]) => power(*base, *exponent),
         (op, _) => return Err(invalid!("{op:?} does not accept c64 elements")),
@@ -99,9 +141,16 @@ fn with_pair_axis(mut movement: Movement, rank: usize) -> Movement {
 fn power<'g>(base: Tensor<'g>, exponent: Tensor<'g>) -> Tensor<'g> {
     let ((a, b), (c, d)) = (base.long_parts(), exponent.long_parts());
     let (log_radius, angle) = ((a * a + b * b).log() * 0.5, angle(a, b));
-    let (radius, turn) = ((c * log_radius - d * angle).exp(), d * log_radius + c * angle);
-    let general = (radius * turn.cos()).to_f32().complex((radius * turn.sin()).to_f32());
-    general.select(base.not_equal(0) | c.less_equal(0), 0).select(exponent.not_equal(0), 1)
+    let (radius, turn) = (
+        (c * log_radius - d * angle).exp(),
+        d * log_radius + c * angle,
+    );
+    let general = (radius * turn.cos())
+        .to_f32()
+        .complex((radius * turn.sin()).to_f32());
+    general
+        .select(base.not_equal(0) | c.less_equal(0), 0)
+        .select(exponent.not_equal(0), 1)
 }
 
 /// The angle of the point `(x, y)`, from -π to π.
@@ -110,6 +159,8 @@ fn angle<'g>(x: Tensor<'g>, y: Tensor<'g>) -> Tensor<'g> {
     // The smaller coordinate goes on top, so that the quotient and its gradient stay finite.
     let steep = y.abs().greater(x.abs());
     let tilt = (x.select(steep, y) / y.select(steep, x)).atan();
-    let side = x.ones_like().select(y.bitcast(DType::I64).greater_equal(0), -1);
+    let side = x
+        .ones_like()
+        .select(y.bitcast(DType::I64).greater_equal(0), -1);
     (side * FRAC_PI_2 - tilt).select(steep, (tilt + side * PI).select(x.less(0), tilt))
 }

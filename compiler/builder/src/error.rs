@@ -41,12 +41,19 @@ pub struct Site {
 impl Error {
     /// An error for a graph that breaks a rule.
     pub fn invalid(message: impl Into<String>) -> Error {
-        Error { kind: ErrorKind::Invalid, message: message.into(), site: None }
+        Error {
+            kind: ErrorKind::Invalid,
+            message: message.into(),
+            site: None,
+        }
     }
 
     /// An error for a graph that tensorlift cannot express.
     pub fn unsupported(message: impl Into<String>) -> Error {
-        Error { kind: ErrorKind::Unsupported, ..Error::invalid(message) }
+        Error {
+            kind: ErrorKind::Unsupported,
+            ..Error::invalid(message)
+        }
     }
 
     /// Whose fault this is.

@@ -23,7 +23,11 @@ enum Item<'g> {
 }
 
 impl<'g> Ints<'g> {
-    fn resolve(self, builder: &'g Builder, bind: fn(Tensor<'g>) -> Result<Vec<Dim>>) -> Result<Vec<Dim>> {
+    fn resolve(
+        self,
+        builder: &'g Builder,
+        bind: fn(Tensor<'g>) -> Result<Vec<Dim>>,
+    ) -> Result<Vec<Dim>> {
         let mut dims = Vec::with_capacity(self.0.len());
         for item in self.0 {
             match item {
@@ -40,7 +44,13 @@ impl<'g> Ints<'g> {
 
     /// How many integers there are, even if an error is pending.
     pub(crate) fn count(&self) -> usize {
-        let count = |item: &Item<'_>| if let Item::Tensor(tensor) = item { tensor.element_count().as_usize().unwrap_or(1) } else { 1 };
+        let count = |item: &Item<'_>| {
+            if let Item::Tensor(tensor) = item {
+                tensor.element_count().as_usize().unwrap_or(1)
+            } else {
+                1
+            }
+        };
         self.0.iter().map(count).sum()
     }
 
@@ -52,21 +62,28 @@ impl<'g> Ints<'g> {
     pub(crate) fn extents(self, builder: &'g Builder) -> Result<Vec<Dim>> {
         let dims = self.resolve(builder, Tensor::to_extents)?;
         for dim in &dims {
-            builder.demand(dim.clone(), || format!("extents and counts must not be negative, found {dims:?}"))?;
+            builder.demand(dim.clone(), || {
+                format!("extents and counts must not be negative, found {dims:?}")
+            })?;
         }
         Ok(dims)
     }
 
     /// One integer that must not be negative.
     pub(crate) fn extent(self, builder: &'g Builder) -> Result<Dim> {
-        let [extent] = self.extents(builder)?.try_into().map_err(|found| invalid!("expected one count, found {found:?}"))?;
+        let [extent] = self
+            .extents(builder)?
+            .try_into()
+            .map_err(|found| invalid!("expected one count, found {found:?}"))?;
         Ok(extent)
     }
 
     /// Integers that must be known while building.
     pub(crate) fn constants(self, builder: &'g Builder) -> Result<Vec<i64>> {
         let constants: Option<_> = self.dims(builder)?.iter().map(Dim::as_constant).collect();
-        constants.ok_or_else(|| invalid!("axes, windows and strides must be known while the graph is built"))
+        constants.ok_or_else(|| {
+            invalid!("axes, windows and strides must be known while the graph is built")
+        })
     }
 
     /// Distinct axes of a tensor of this rank, in the order given.
@@ -182,12 +199,18 @@ impl<'g> Axes<'g> {
 
 impl<'g, T: Into<Ints<'g>>> From<T> for Axes<'g> {
     fn from(list: T) -> Self {
-        Axes { list: Some(list.into()), keep: false }
+        Axes {
+            list: Some(list.into()),
+            keep: false,
+        }
     }
 }
 
 impl From<RangeFull> for Axes<'_> {
     fn from(_: RangeFull) -> Self {
-        Axes { list: None, keep: false }
+        Axes {
+            list: None,
+            keep: false,
+        }
     }
 }

@@ -9,6 +9,9 @@ use crate::builder::Inner;
 use crate::error::ensure;
 use crate::{Builder, Result, Tensor, complex};
 
+/// Larger results are left to the optimiser, which does not keep each step's copy of a weight.
+pub(crate) const MAX_FOLDED: usize = 1 << 16;
+
 /// An open region, and what is known inside it.
 #[derive(Default)]
 pub(crate) struct Scope {
@@ -39,7 +42,11 @@ pub(crate) enum Origin {
 impl Inner {
     pub fn open_scope(&mut self, is_loop: bool) {
         self.scopes_opened += 1;
-        self.scopes.push(Scope { id: self.scopes_opened, is_loop, ..Scope::default() });
+        self.scopes.push(Scope {
+            id: self.scopes_opened,
+            is_loop,
+            ..Scope::default()
+        });
     }
 
     pub fn close_scope(&mut self) -> Scope {
@@ -52,17 +59,27 @@ impl Inner {
 
     /// Adds a node, as it is, to the open region at `level`.
     pub fn append(&mut self, op: Op, operands: &[Value], level: usize) -> Result<Value> {
-        let label = self.label.clone().or_else(|| self.call.as_ref().map(|call| call.operator.into()));
+        let label = self
+            .label
+            .clone()
+            .or_else(|| self.call.as_ref().map(|call| call.operator.into()));
         let is_parameter = matches!(op, Op::Parameter(_));
         let value = self.graph.add(op, operands, label)?;
         let Scope { id, region, .. } = &mut self.scopes[level];
         self.homes.push(*id);
-        if is_parameter { &mut region.parameters } else { &mut region.nodes }.push(value);
+        if is_parameter {
+            &mut region.parameters
+        } else {
+            &mut region.nodes
+        }
+        .push(value);
         Ok(value)
     }
 
     pub fn is_visible(&self, value: Value) -> bool {
-        self.scopes.iter().any(|scope| scope.id == self.homes[value.index()])
+        self.scopes
+            .iter()
+            .any(|scope| scope.id == self.homes[value.index()])
     }
 
     /// `value`, or a copy of it that the innermost region can use.
@@ -74,7 +91,10 @@ impl Inner {
             return Ok(copy);
         }
         let op = self.graph[value].op.clone();
-        ensure!(matches!(op, Op::Constant(_)), "an operand was made in a branch, a loop or an entry point that has ended");
+        ensure!(
+            matches!(op, Op::Constant(_)),
+            "an operand was made in a branch, a loop or an entry point that has ended"
+        );
         let copy = self.append(op, &[], 0)?;
         self.scopes[0].copies.insert(value, copy);
         Ok(copy)
@@ -90,22 +110,22 @@ impl Inner {
     }
 
     fn add_folded(&mut self, op: Op, operands: Vec<Value>) -> Result<Value> {
-        let folded = fold(&self.graph, &op, &operands)?;
-        // Constants go to the entry point's region, where every later node can use them.
-        let level = if matches!(folded.as_ref().unwrap_or(&op), Op::Constant(_)) { 0 } else { self.level() };
-        let Some(folded) = folded else {
-            return self.append(op, &operands, level);
+        if matches!(op, Op::Constant(_)) {
+            // In the entry point's region, every later node can use it.
+            return self.append(op, &operands, 0);
+        }
+        let ty = self.graph.infer(&op, &operands)?;
+        let small = ty.size().as_usize().is_some_and(|size| size <= MAX_FOLDED);
+        let folded = small.then(|| tensorlift_interpreter::fold(&self.graph, &op, &operands, &ty));
+        let Some(folded) = folded.flatten() else {
+            return self.append(op, &operands, self.level());
         };
-        let value = self.append(folded, &[], level)?;
-        if self.graph.dtype(value).is_float() && operands.iter().all(|operand| self.homes[operand.index()] <= self.homes[value.index()]) {
+        let value = self.append(folded, &[], self.level())?;
+        if ty.dtype.is_float() {
             self.origins.insert(value, Origin::Folded(op, operands));
         }
         Ok(value)
     }
-}
-
-fn fold(_graph: &tensorlift_graph::Graph, _op: &Op, _operands: &[Value]) -> Result<Option<Op>> {
-    Ok(None)
 }
 
 impl Builder {
@@ -135,7 +155,10 @@ impl Builder {
 
     /// The node through which the innermost region can use `tensor`.
     pub(crate) fn reach(&self, tensor: Tensor<'_>) -> Result<Value> {
-        ensure!(std::ptr::eq(tensor.builder(), self), "an operand belongs to another builder");
+        ensure!(
+            std::ptr::eq(tensor.builder(), self),
+            "an operand belongs to another builder"
+        );
         let value = tensor.value()?;
         self.inner.borrow_mut().reach(value)
     }

@@ -43,22 +43,36 @@ impl Number {
     fn encode(self, dtype: DType) -> Result<u64> {
         match (self, dtype.integer_range()) {
             (Number::Complex(value), _) => {
-                ensure!(dtype == DType::C64, "the literal {value} does not fit {dtype}");
+                ensure!(
+                    dtype == DType::C64,
+                    "the literal {value} does not fit {dtype}"
+                );
                 Ok(u64::from(value.re.to_bits()) | u64::from(value.im.to_bits()) << 32)
             }
             (Number::Bool(value), _) => {
-                ensure!(dtype == DType::Bool, "the literal {value} does not fit {dtype}");
+                ensure!(
+                    dtype == DType::Bool,
+                    "the literal {value} does not fit {dtype}"
+                );
                 Ok(value.into())
             }
             (Number::Integer(value), Some((min, max))) => {
-                ensure!((min..=max).contains(&value), "the literal {value} does not fit {dtype}");
+                ensure!(
+                    (min..=max).contains(&value),
+                    "the literal {value} does not fit {dtype}"
+                );
                 Ok(dtype.wrap(value as u64))
             }
             (Number::Float(value), Some(_)) => {
-                ensure!(value.fract() == 0.0, "the literal {value} does not fit {dtype}");
+                ensure!(
+                    value.fract() == 0.0,
+                    "the literal {value} does not fit {dtype}"
+                );
                 Number::Integer(value as i128).encode(dtype)
             }
-            (Number::Integer(value), None) if dtype == DType::F32 => Ok((value as f32).to_bits().into()),
+            (Number::Integer(value), None) if dtype == DType::F32 => {
+                Ok((value as f32).to_bits().into())
+            }
             (Number::Integer(value), None) => Ok(dtype.encode(value as f64)),
             (Number::Float(value), None) => Ok(dtype.encode(value)),
         }
@@ -77,7 +91,9 @@ impl<'g> Operand<'g> {
 
     fn natural_dtype(&self) -> DType {
         match &self.0 {
-            Kind::Literal(_, numbers) => widest(numbers.iter().map(|number| number.natural_dtype())),
+            Kind::Literal(_, numbers) => {
+                widest(numbers.iter().map(|number| number.natural_dtype()))
+            }
             _ => self.dtype().unwrap_or(DType::I32),
         }
     }
@@ -92,7 +108,11 @@ impl<'g> Operand<'g> {
                 }
                 Kind::Literal(..) => return Operand(Kind::Malformed("the list is ragged")),
                 Kind::Malformed(_) => return item,
-                _ => return Operand(Kind::Malformed("a list must hold numbers; `stack` joins tensors")),
+                _ => {
+                    return Operand(Kind::Malformed(
+                        "a list must hold numbers; `stack` joins tensors",
+                    ));
+                }
             }
         }
         Operand(Kind::Literal(shape, all))
@@ -101,19 +121,28 @@ impl<'g> Operand<'g> {
 
 fn widest(dtypes: impl Iterator<Item = DType>) -> DType {
     let order = [DType::Bool, DType::I32, DType::F32, DType::C64];
-    dtypes.max_by_key(|dtype| order.iter().position(|other| other == dtype)).unwrap_or(DType::F32)
+    dtypes
+        .max_by_key(|dtype| order.iter().position(|other| other == dtype))
+        .unwrap_or(DType::F32)
 }
 
 impl Builder {
     /// Makes a tensor of an operand. A literal takes the element type `beside`.
-    pub(crate) fn operand<'g>(&'g self, operand: Operand<'g>, beside: Option<DType>) -> Result<Tensor<'g>> {
+    pub(crate) fn operand<'g>(
+        &'g self,
+        operand: Operand<'g>,
+        beside: Option<DType>,
+    ) -> Result<Tensor<'g>> {
         let dtype = beside.unwrap_or_else(|| operand.natural_dtype());
         let tensor = match operand.0 {
             Kind::Tensor(tensor) => tensor,
             Kind::Array(array) => self.array(array)?,
             Kind::Dim(dim) => self.dims(dtype, &[dim]).reshaped(Vec::new()),
             Kind::Literal(shape, numbers) => {
-                let bits = numbers.iter().map(|number| number.encode(dtype)).collect::<Result<Vec<_>>>()?;
+                let bits = numbers
+                    .iter()
+                    .map(|number| number.encode(dtype))
+                    .collect::<Result<Vec<_>>>()?;
                 self.array(Array::from_bits(dtype, &shape, bits)?)?
             }
             Kind::Malformed(reason) => return Err(invalid!("{reason}")),
@@ -122,20 +151,30 @@ impl Builder {
     }
 
     /// Makes tensors of operands that must share an element type, which is `default` among literals.
-    pub(crate) fn operands<'g, const N: usize>(&'g self, operands: [Operand<'g>; N], default: Option<DType>) -> Result<[Tensor<'g>; N]> {
+    pub(crate) fn operands<'g, const N: usize>(
+        &'g self,
+        operands: [Operand<'g>; N],
+        default: Option<DType>,
+    ) -> Result<[Tensor<'g>; N]> {
         let dtype = operands.iter().find_map(Operand::dtype).or(default);
         let dtype = dtype.unwrap_or_else(|| widest(operands.iter().map(Operand::natural_dtype)));
         let mut tensors = [self.failed(); N];
         for (tensor, operand) in tensors.iter_mut().zip(operands) {
             *tensor = self.operand(operand, Some(dtype))?;
-            ensure!(tensor.dtype() == dtype, "operands must share an element type, found {dtype} and {}", tensor.dtype());
+            ensure!(
+                tensor.dtype() == dtype,
+                "operands must share an element type, found {dtype} and {}",
+                tensor.dtype()
+            );
         }
         Ok(tensors)
     }
 
     fn array(&self, array: Array) -> Result<Tensor<'_>> {
         let complex = array.dtype() == DType::C64;
-        Ok(self.primitive(Op::Constant(stored_array(array)?), &[]).flagged(complex))
+        Ok(self
+            .primitive(Op::Constant(stored_array(array)?), &[])
+            .flagged(complex))
     }
 }
 
@@ -144,7 +183,11 @@ pub(crate) fn stored_array(array: Array) -> Result<Array> {
     if array.dtype() != DType::C64 {
         return Ok(array);
     }
-    Ok(Array::from_bytes(DType::F32, &[array.shape(), &[2]].concat(), array.bytes().clone())?)
+    Ok(Array::from_bytes(
+        DType::F32,
+        &[array.shape(), &[2]].concat(),
+        array.bytes().clone(),
+    )?)
 }
 
 macro_rules! conversions {

@@ -5,10 +5,8 @@ use std::fmt;
 use tensorlift_graph::{Array, DType, Dim, Movement, Node, Op, Type, Value};
 
 use crate::error::{ensure, invalid};
+use crate::node::MAX_FOLDED;
 use crate::{Builder, Operand, Result};
-
-/// The most elements that [`Tensor::as_dims`] lists.
-const MAX_DIMS: usize = 1 << 16;
 
 /// A value in a graph that is being built.
 ///
@@ -23,11 +21,19 @@ pub struct Tensor<'g> {
 
 impl Builder {
     pub(crate) fn tensor(&self, value: Value) -> Tensor<'_> {
-        Tensor { builder: self, value: Some(value), complex: false }
+        Tensor {
+            builder: self,
+            value: Some(value),
+            complex: false,
+        }
     }
 
     pub(crate) fn failed(&self) -> Tensor<'_> {
-        Tensor { builder: self, value: None, complex: false }
+        Tensor {
+            builder: self,
+            value: None,
+            complex: false,
+        }
     }
 }
 
@@ -39,7 +45,12 @@ impl<'g> Tensor<'g> {
 
     /// The graph's node, or the error that came in its place.
     pub fn value(self) -> Result<Value> {
-        self.value.ok_or_else(|| self.builder.status().err().unwrap_or_else(|| invalid!("an operand is the result of an operator that failed")))
+        self.value.ok_or_else(|| {
+            self.builder
+                .status()
+                .err()
+                .unwrap_or_else(|| invalid!("an operand is the result of an operator that failed"))
+        })
     }
 
     /// The tensor, or the error that came in its place.
@@ -48,28 +59,38 @@ impl<'g> Tensor<'g> {
     }
 
     fn inspect<T>(self, read: impl FnOnce(&Node) -> T) -> Option<T> {
-        self.value.map(|value| read(&self.builder.inner.borrow().graph[value]))
+        self.value
+            .map(|value| read(&self.builder.inner.borrow().graph[value]))
     }
 
     /// The element type.
     pub fn dtype(self) -> DType {
-        if self.complex { DType::C64 } else { self.inspect(|node| node.ty.dtype).unwrap_or(DType::F32) }
+        if self.complex {
+            DType::C64
+        } else {
+            self.inspect(|node| node.ty.dtype).unwrap_or(DType::F32)
+        }
     }
 
     /// The extent of each axis. [`Tensor::shape_tensor`] gives them as a tensor.
     pub fn shape(self) -> Vec<Dim> {
         let rank = self.rank();
-        self.inspect(|node| node.ty.shape[..rank].to_vec()).unwrap_or_default()
+        self.inspect(|node| node.ty.shape[..rank].to_vec())
+            .unwrap_or_default()
     }
 
     /// The element type and the shape.
     pub fn ty(self) -> Type {
-        Type { dtype: self.dtype(), shape: self.shape() }
+        Type {
+            dtype: self.dtype(),
+            shape: self.shape(),
+        }
     }
 
     /// The number of axes.
     pub fn rank(self) -> usize {
-        self.inspect(|node| node.ty.rank() - usize::from(self.complex)).unwrap_or(0)
+        self.inspect(|node| node.ty.rank() - usize::from(self.complex))
+            .unwrap_or(0)
     }
 
     /// The number of elements.
@@ -80,13 +101,17 @@ impl<'g> Tensor<'g> {
     /// The extent of one axis, which may count from the end.
     #[track_caller]
     pub fn dim(self, axis: i64) -> Dim {
-        let extent = self.builder.attempt("dim", &[self], || Ok(self.extent(self.axis(axis)?)));
+        let extent = self
+            .builder
+            .attempt("dim", &[self], || Ok(self.extent(self.axis(axis)?)));
         extent.unwrap_or(Dim::ONE)
     }
 
     /// The extent of an axis that is in range unless the tensor has failed.
     pub(crate) fn extent(self, axis: usize) -> Dim {
-        self.inspect(|node| node.ty.shape.get(axis).cloned()).flatten().unwrap_or(Dim::ONE)
+        self.inspect(|node| node.ty.shape.get(axis).cloned())
+            .flatten()
+            .unwrap_or(Dim::ONE)
     }
 
     /// Checks an axis, and adds the rank if it is negative.
@@ -96,22 +121,34 @@ impl<'g> Tensor<'g> {
 
     /// The elements, if they are known while building.
     pub fn as_array(self) -> Option<Array> {
-        let array = self.inspect(|node| if let Op::Constant(array) = &node.op { Some(array.clone()) } else { None })??;
-        Array::from_bytes(self.dtype(), &array.shape()[..self.rank()], array.bytes().clone()).ok()
+        let array =
+            tensorlift_interpreter::constant(&self.builder.inner.borrow().graph, self.value?)?;
+        Array::from_bytes(
+            self.dtype(),
+            &array.shape()[..self.rank()],
+            array.bytes().clone(),
+        )
+        .ok()
     }
 
     /// The elements of a small integer or `bool` tensor, if they are constant or symbolic.
     pub fn as_dims(self) -> Option<Vec<Dim>> {
-        self.inspect(|node| {
-            if let Op::Dims { values, .. } = &node.op {
-                return Some(values.clone());
-            }
-            let Op::Constant(array) = &node.op else {
-                return None;
-            };
-            (!array.dtype().is_float() && array.size() <= MAX_DIMS).then_some(())?;
-            array.bits().map(|bits| i64::try_from(array.dtype().decode_integer(bits)).ok().map(Dim::from)).collect()
-        })?
+        self.dtype().integer_range()?;
+        if let Op::Dims { values, .. } = &self.builder.inner.borrow().graph[self.value?].op {
+            return Some(values.clone());
+        }
+        self.element_count()
+            .as_usize()
+            .filter(|&count| count <= MAX_FOLDED)?;
+        let array = self.as_array()?;
+        array
+            .bits()
+            .map(|bits| {
+                i64::try_from(array.dtype().decode_integer(bits))
+                    .ok()
+                    .map(Dim::from)
+            })
+            .collect()
     }
 
     pub(crate) fn is_complex(self) -> bool {
@@ -119,19 +156,31 @@ impl<'g> Tensor<'g> {
     }
 
     pub(crate) fn flagged(self, complex: bool) -> Tensor<'g> {
-        Tensor { complex: complex && self.value.is_some(), ..self }
+        Tensor {
+            complex: complex && self.value.is_some(),
+            ..self
+        }
     }
 
     /// Defines an operator whose first operand is this tensor.
     #[track_caller]
-    pub(crate) fn operator(self, name: &'static str, body: impl FnOnce() -> Result<Tensor<'g>>) -> Tensor<'g> {
+    pub(crate) fn operator(
+        self,
+        name: &'static str,
+        body: impl FnOnce() -> Result<Tensor<'g>>,
+    ) -> Tensor<'g> {
         self.builder.operator(name, &[self], body)
     }
 
     /// Another operand, which must share this one's element type.
     pub(crate) fn peer(self, other: impl Into<Operand<'g>>) -> Result<Tensor<'g>> {
         let other = self.builder.operand(other.into(), Some(self.dtype()))?;
-        ensure!(other.dtype() == self.dtype(), "operands must share an element type, found {} and {}", self.dtype(), other.dtype());
+        ensure!(
+            other.dtype() == self.dtype(),
+            "operands must share an element type, found {} and {}",
+            self.dtype(),
+            other.dtype()
+        );
         Ok(other)
     }
 
@@ -147,10 +196,17 @@ impl<'g> Tensor<'g> {
             Movement::Reshape(new) | Movement::Broadcast(new) => *new == shape,
             Movement::Permute(order) => order.iter().copied().eq(0..shape.len()),
             Movement::Slice(strides) => {
-                strides.iter().map(|stride| &stride.extent).eq(&shape) && strides.iter().all(|stride| stride.start == 0 && stride.step == 1)
+                strides.iter().map(|stride| &stride.extent).eq(&shape)
+                    && strides
+                        .iter()
+                        .all(|stride| stride.start == 0 && stride.step == 1)
             }
         };
-        if unchanged { self } else { self.apply(Op::View(movement)) }
+        if unchanged {
+            self
+        } else {
+            self.apply(Op::View(movement))
+        }
     }
 
     /// Runs `body` in `f32` if the elements are shorter floats, so that the result is rounded once.
@@ -160,7 +216,11 @@ impl<'g> Tensor<'g> {
 
     /// The tensor in `f32` if the elements are shorter floats.
     pub(crate) fn wide(self) -> Tensor<'g> {
-        if matches!(self.dtype(), DType::F16 | DType::BF16) { self.cast(DType::F32) } else { self }
+        if matches!(self.dtype(), DType::F16 | DType::BF16) {
+            self.cast(DType::F32)
+        } else {
+            self
+        }
     }
 
     fn expect(self, accepted: bool, kind: &str) -> Result<Tensor<'g>> {
@@ -178,11 +238,17 @@ impl<'g> Tensor<'g> {
     }
 
     pub(crate) fn expect_index(self) -> Result<Tensor<'g>> {
-        self.expect(matches!(self.dtype(), DType::I32 | DType::I64), "i32 or i64")
+        self.expect(
+            matches!(self.dtype(), DType::I32 | DType::I64),
+            "i32 or i64",
+        )
     }
 
     pub(crate) fn expect_real(self) -> Result<Tensor<'g>> {
-        self.expect(self.dtype().is_float() || self.dtype().is_integer(), "integer or float")
+        self.expect(
+            self.dtype().is_float() || self.dtype().is_integer(),
+            "integer or float",
+        )
     }
 
     pub(crate) fn expect_numeric(self) -> Result<Tensor<'g>> {
@@ -199,7 +265,10 @@ impl<'g> Tensor<'g> {
 
     /// The shape of an operand that must have rank `N`.
     pub(crate) fn expect_shape<const N: usize>(self, what: &str) -> Result<[Dim; N]> {
-        self.ok()?.shape().try_into().map_err(|_| invalid!("{what} must have rank {N}, found {}", self.ty()))
+        self.ok()?
+            .shape()
+            .try_into()
+            .map_err(|_| invalid!("{what} must have rank {N}, found {}", self.ty()))
     }
 
     pub(crate) fn expect_scalar(self, what: &str) -> Result<Tensor<'g>> {
@@ -209,7 +278,10 @@ impl<'g> Tensor<'g> {
 
 pub(crate) fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {
     let count = rank as i64;
-    ensure!((-count..count).contains(&axis), "axis {axis} is out of range for rank {rank}");
+    ensure!(
+        (-count..count).contains(&axis),
+        "axis {axis} is out of range for rank {rank}"
+    );
     Ok(axis.rem_euclid(count) as usize)
 }
 

@@ -94,7 +94,9 @@ binary! {
 }
 
 fn never_negative(x: Tensor<'_>) -> bool {
-    x.dtype().is_unsigned() || x.as_dims().is_some_and(|dims| dims.iter().all(Dim::is_nonnegative))
+    x.dtype().is_unsigned()
+        || x.as_dims()
+            .is_some_and(|dims| dims.iter().all(Dim::is_nonnegative))
 }
 
 /// Whether a remainder and its divisor have opposite signs.
@@ -115,7 +117,13 @@ pub enum Comparison {
 
 impl<'g> Tensor<'g> {
     #[track_caller]
-    fn binary(self, name: &'static str, other: Operand<'g>, expect: fn(Self) -> Result<Self>, formula: fn(Self, Self) -> Self) -> Tensor<'g> {
+    fn binary(
+        self,
+        name: &'static str,
+        other: Operand<'g>,
+        expect: fn(Self) -> Result<Self>,
+        formula: fn(Self, Self) -> Self,
+    ) -> Tensor<'g> {
         self.operator(name, || {
             let other = self.peer(other)?;
             Ok(formula(expect(self)?, other))
@@ -123,7 +131,12 @@ impl<'g> Tensor<'g> {
     }
 
     #[track_caller]
-    fn strict(self, name: &'static str, other: Operand<'g>, formula: fn(Self, Self) -> Self) -> Tensor<'g> {
+    fn strict(
+        self,
+        name: &'static str,
+        other: Operand<'g>,
+        formula: fn(Self, Self) -> Self,
+    ) -> Tensor<'g> {
         self.operator(name, || {
             let pair = unify(&[self, self.builder().operand(other, Some(self.dtype()))?])?;
             Ok(formula(pair[0], pair[1]))
@@ -147,7 +160,13 @@ impl<'g> Tensor<'g> {
         let builder = self.builder();
         let holds = condition.reduce_all(..);
         if holds.as_dims() != Some(vec![Dim::ONE]) {
-            builder.assert(holds | builder.constant_as(self.element_count(), DType::I64).equal(0), message);
+            builder.assert(
+                holds
+                    | builder
+                        .constant_as(self.element_count(), DType::I64)
+                        .equal(0),
+                message,
+            );
         }
     }
 
@@ -161,14 +180,22 @@ impl<'g> Tensor<'g> {
                 // A large exponent loses its parity on the way to a float.
                 let odd = exponent.bitwise_and(1).to_bool();
                 let even = (exponent - exponent.bitwise_and(1)).to_f64();
-                let power = self.to_f64().pow(exponent.to_f64().select(exponent.to_f64().abs().less(2f64.powi(53)), even));
-                let flipped = odd & exponent.to_f64().abs().greater_equal(2f64.powi(53)) & (1 / self).less(0);
+                let power = self.to_f64().pow(
+                    exponent
+                        .to_f64()
+                        .select(exponent.to_f64().abs().less(2f64.powi(53)), even),
+                );
+                let flipped =
+                    odd & exponent.to_f64().abs().greater_equal(2f64.powi(53)) & (1 / self).less(0);
                 return Ok((-power).select(flipped, power).cast(self.dtype()));
             }
             let exponent = self.expect_numeric()?.peer(exponent)?;
             let result = self.zip(Scalar::Pow, exponent);
             if self.dtype().is_signed() {
-                result.assert_of_operand(exponent.greater_equal(0), "an integer's exponent must not be negative");
+                result.assert_of_operand(
+                    exponent.greater_equal(0),
+                    "an integer's exponent must not be negative",
+                );
             }
             Ok(result)
         })
@@ -182,17 +209,28 @@ impl<'g> Tensor<'g> {
 
     /// This tensor where `condition` is true, else `other`.
     #[track_caller]
-    pub fn select(self, condition: impl Into<Operand<'g>>, other: impl Into<Operand<'g>>) -> Tensor<'g> {
+    pub fn select(
+        self,
+        condition: impl Into<Operand<'g>>,
+        other: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
         self.builder().select(condition, self, other)
     }
 
     /// This tensor's rows where the vector `condition` is true, else those of `other`.
     #[track_caller]
-    pub fn select_rows(self, condition: impl Into<Operand<'g>>, other: impl Into<Operand<'g>>) -> Tensor<'g> {
+    pub fn select_rows(
+        self,
+        condition: impl Into<Operand<'g>>,
+        other: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
         self.operator("select_rows", || {
             let condition = self.builder().operand(condition.into(), None)?;
             let pair = unify(&[self, self.peer(other)?])?;
-            let rows = condition.with_shape(&[pair[0].dim(0)]).ok()?.along(0, self.rank());
+            let rows = condition
+                .with_shape(&[pair[0].dim(0)])
+                .ok()?
+                .along(0, self.rank());
             Ok(pair[0].select(rows, pair[1]))
         })
     }
@@ -220,19 +258,31 @@ impl Builder {
         self.operator(function.name(), operands, || {
             let shapes: Vec<Vec<Dim>> = operands.iter().map(|operand| operand.shape()).collect();
             let shape = self.broadcast_shapes(&shapes)?;
-            let operands: Vec<Tensor<'g>> = operands.iter().map(|operand| operand.expanded(&shape)).collect();
+            let operands: Vec<Tensor<'g>> = operands
+                .iter()
+                .map(|operand| operand.expanded(&shape))
+                .collect();
             Ok(self.primitive(Op::Map(function), &operands))
         })
     }
 
     /// `x` where `condition` is true, else `y`. A NaN on the side not chosen has no effect.
     #[track_caller]
-    pub fn select<'g>(&'g self, condition: impl Into<Operand<'g>>, x: impl Into<Operand<'g>>, y: impl Into<Operand<'g>>) -> Tensor<'g> {
+    pub fn select<'g>(
+        &'g self,
+        condition: impl Into<Operand<'g>>,
+        x: impl Into<Operand<'g>>,
+        y: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
         self.select_operands(condition.into(), [x.into(), y.into()])
     }
 
     #[track_caller]
-    fn select_operands<'g>(&'g self, condition: Operand<'g>, sides: [Operand<'g>; 2]) -> Tensor<'g> {
+    fn select_operands<'g>(
+        &'g self,
+        condition: Operand<'g>,
+        sides: [Operand<'g>; 2],
+    ) -> Tensor<'g> {
         self.operator("select", &[], || {
             let condition = self.operand(condition, None)?.expect_bool()?;
             let [x, y] = self.operands(sides, None)?;
@@ -244,8 +294,14 @@ impl Builder {
     #[track_caller]
     pub fn add_n<'g>(&'g self, terms: &[Tensor<'g>]) -> Tensor<'g> {
         self.operator("add_n", terms, || {
-            let (first, rest) = terms.split_first().ok_or_else(|| invalid!("at least one tensor is needed"))?;
-            let total = rest.iter().try_fold(first.expect_numeric()?.wide(), |total, &term| first.peer(term).map(|term| total + term.wide()))?;
+            let (first, rest) = terms
+                .split_first()
+                .ok_or_else(|| invalid!("at least one tensor is needed"))?;
+            let total = rest
+                .iter()
+                .try_fold(first.expect_numeric()?.wide(), |total, &term| {
+                    first.peer(term).map(|term| total + term.wide())
+                })?;
             Ok(total.cast(first.dtype()))
         })
     }
@@ -253,7 +309,12 @@ impl Builder {
     /// The sum of tensors of one shape, which must be known while building. A `shape` or `dtype`
     /// must agree with every term.
     #[track_caller]
-    pub fn accumulate_n<'g>(&'g self, terms: &[Tensor<'g>], shape: Option<Ints<'g>>, dtype: Option<DType>) -> Tensor<'g> {
+    pub fn accumulate_n<'g>(
+        &'g self,
+        terms: &[Tensor<'g>],
+        shape: Option<Ints<'g>>,
+        dtype: Option<DType>,
+    ) -> Tensor<'g> {
         self.operator("accumulate_n", terms, || {
             let mut terms = terms.to_vec();
             if let (Some(shape), Some(first)) = (shape, terms.first().copied()) {
@@ -261,8 +322,14 @@ impl Builder {
                 terms[0] = unify(&[first, self.zeros(shape, first.dtype())])?[0];
             }
             let total = self.add_n(&unify(&terms)?).ok()?;
-            ensure!(total.ty().static_shape().is_some(), "the shape must be known while the graph is built");
-            ensure!(dtype.is_none_or(|dtype| dtype == total.dtype()), "the terms do not have the stated element type");
+            ensure!(
+                total.ty().static_shape().is_some(),
+                "the shape must be known while the graph is built"
+            );
+            ensure!(
+                dtype.is_none_or(|dtype| dtype == total.dtype()),
+                "the terms do not have the stated element type"
+            );
             Ok(total)
         })
     }

@@ -21,7 +21,12 @@ pub struct BatchNorm<'g> {
 
 impl Default for BatchNorm<'_> {
     fn default() -> Self {
-        BatchNorm { scale: None, offset: None, epsilon: 1e-3, axis: -1 }
+        BatchNorm {
+            scale: None,
+            offset: None,
+            epsilon: 1e-3,
+            axis: -1,
+        }
     }
 }
 
@@ -40,7 +45,12 @@ pub struct LocalResponse {
 
 impl Default for LocalResponse {
     fn default() -> LocalResponse {
-        LocalResponse { radius: 5, bias: 1.0, alpha: 1.0, beta: 0.5 }
+        LocalResponse {
+            radius: 5,
+            bias: 1.0,
+            alpha: 1.0,
+            beta: 0.5,
+        }
     }
 }
 
@@ -86,7 +96,12 @@ impl<'g> Tensor<'g> {
     ///
     /// A vector parameter lies along the chosen axis; other ranks broadcast to `x`.
     #[track_caller]
-    pub fn batch_norm(self, mean: impl Into<Operand<'g>>, variance: impl Into<Operand<'g>>, options: BatchNorm<'g>) -> Tensor<'g> {
+    pub fn batch_norm(
+        self,
+        mean: impl Into<Operand<'g>>,
+        variance: impl Into<Operand<'g>>,
+        options: BatchNorm<'g>,
+    ) -> Tensor<'g> {
         let (mean, variance) = (mean.into(), variance.into());
         self.operator("batch_norm", || {
             let place = |parameter: Operand<'g>| -> Result<Tensor<'g>> {
@@ -94,7 +109,10 @@ impl<'g> Tensor<'g> {
                 if parameter.rank() == 1 {
                     parameter = parameter.along(self.axis(options.axis)?, self.rank());
                 }
-                parameter.broadcast_to(self.shape()).ok().map(|_| parameter.wide())
+                parameter
+                    .broadcast_to(self.shape())
+                    .ok()
+                    .map(|_| parameter.wide())
             };
             let (mean, mut factor) = (place(mean)?, (place(variance)? + options.epsilon).rsqrt());
             if let Some(scale) = options.scale {
@@ -110,7 +128,13 @@ impl<'g> Tensor<'g> {
     }
 
     /// `gamma * normalised + beta` along `axis`, in this tensor's element type.
-    fn affine(self, normalised: Tensor<'g>, gamma: Operand<'g>, beta: Option<Operand<'g>>, axis: i64) -> Result<Tensor<'g>> {
+    fn affine(
+        self,
+        normalised: Tensor<'g>,
+        gamma: Operand<'g>,
+        beta: Option<Operand<'g>>,
+        axis: i64,
+    ) -> Result<Tensor<'g>> {
         let mut result = normalised * self.vector_along(gamma, axis)?.wide();
         if let Some(beta) = beta {
             result = result + self.vector_along(beta, axis)?.wide();
@@ -119,30 +143,65 @@ impl<'g> Tensor<'g> {
     }
 
     fn expect_image(self) -> Result<Tensor<'g>> {
-        ensure!(matches!(self.rank(), 3 | 4), "the input must have rank 3 or 4");
+        ensure!(
+            matches!(self.rank(), 3 | 4),
+            "the input must have rank 3 or 4"
+        );
         self.expect_float()
     }
 
     /// `x * gamma[c] + beta[c]`, for `[N, C, H, W]` or `[C, H, W]`.
     #[track_caller]
-    pub fn channel_scale(self, gamma: impl Into<Operand<'g>>, beta: Option<Tensor<'g>>) -> Tensor<'g> {
-        self.operator("channel_scale", || self.affine(self.expect_image()?.wide(), gamma.into(), beta.map(Operand::from), -3))
+    pub fn channel_scale(
+        self,
+        gamma: impl Into<Operand<'g>>,
+        beta: Option<Tensor<'g>>,
+    ) -> Tensor<'g> {
+        self.operator("channel_scale", || {
+            self.affine(
+                self.expect_image()?.wide(),
+                gamma.into(),
+                beta.map(Operand::from),
+                -3,
+            )
+        })
     }
 
     /// Standardises over the last axis, then applies the vectors `gamma` and `beta`. The usual `epsilon` is 1e-12.
     #[track_caller]
-    pub fn layer_norm(self, gamma: impl Into<Operand<'g>>, beta: impl Into<Operand<'g>>, epsilon: f64) -> Tensor<'g> {
-        self.operator("layer_norm", || self.affine(self.wide().standardize(-1, epsilon), gamma.into(), Some(beta.into()), -1))
+    pub fn layer_norm(
+        self,
+        gamma: impl Into<Operand<'g>>,
+        beta: impl Into<Operand<'g>>,
+        epsilon: f64,
+    ) -> Tensor<'g> {
+        self.operator("layer_norm", || {
+            self.affine(
+                self.wide().standardize(-1, epsilon),
+                gamma.into(),
+                Some(beta.into()),
+                -1,
+            )
+        })
     }
 
     /// Standardises each item's groups of consecutive channels in `[N, C, H, W]` or `[C, H, W]`, then
     /// applies `gamma[c]` and `beta[c]`. The usual `epsilon` is 1e-6.
     #[track_caller]
-    pub fn group_norm(self, groups: usize, gamma: impl Into<Operand<'g>>, beta: impl Into<Operand<'g>>, epsilon: f64) -> Tensor<'g> {
+    pub fn group_norm(
+        self,
+        groups: usize,
+        gamma: impl Into<Operand<'g>>,
+        beta: impl Into<Operand<'g>>,
+        epsilon: f64,
+    ) -> Tensor<'g> {
         self.operator("group_norm", || {
             let axis = self.expect_image()?.axis(-3)?;
             let grouped = self.wide().split_axis(axis, Some(groups), None)?;
-            let normalised = grouped.standardize([-3, -2, -1], epsilon).merged(axis..axis + 2).retyped(&self.shape());
+            let normalised = grouped
+                .standardize([-3, -2, -1], epsilon)
+                .merged(axis..axis + 2)
+                .retyped(&self.shape());
             self.affine(normalised, gamma.into(), Some(beta.into()), -3)
         })
     }
@@ -152,7 +211,13 @@ impl<'g> Tensor<'g> {
     pub fn l2_normalize(self, axis: i64, epsilon: f64) -> Tensor<'g> {
         self.operator("l2_normalize", || {
             let axis = self.expect_float()?.axis(axis)?;
-            Ok(self.widened(|x| x / x.square().fold_axes(Monoid::Sum, &[axis]).maximum(epsilon).sqrt()))
+            Ok(self.widened(|x| {
+                x / x
+                    .square()
+                    .fold_axes(Monoid::Sum, &[axis])
+                    .maximum(epsilon)
+                    .sqrt()
+            }))
         })
     }
 
@@ -165,7 +230,13 @@ impl<'g> Tensor<'g> {
             let mut windows = vec![Window::UNIT; axis + 1];
             windows[axis].size = (2 * radius + 1).into();
             Ok(self.widened(|x| {
-                let sums = x.square().pad_axis(axis, radius, radius, 0).apply(Op::Pool { monoid: Monoid::Sum, windows });
+                let sums = x
+                    .square()
+                    .pad_axis(axis, radius, radius, 0)
+                    .apply(Op::Pool {
+                        monoid: Monoid::Sum,
+                        windows,
+                    });
                 x / (sums * options.alpha + options.bias).pow(options.beta)
             }))
         })
@@ -179,7 +250,8 @@ impl<'g> Tensor<'g> {
         self.operator("softmax_cross_entropy", || {
             let pair = unify(&[self.expect_float()?, self.peer(logits)?])?;
             let (labels, scores) = (pair[0].wide(), pair[1].wide().log_softmax(-1));
-            let scores = scores.select(labels.not_equal(0) | scores.not_equal(f64::NEG_INFINITY), 0);
+            let scores =
+                scores.select(labels.not_equal(0) | scores.not_equal(f64::NEG_INFINITY), 0);
             Ok((0 - (labels * scores).reduce_sum(-1)).cast(self.dtype()))
         })
     }

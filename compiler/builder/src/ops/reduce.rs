@@ -73,7 +73,11 @@ pub struct ArgOptions {
 
 impl Default for ArgOptions {
     fn default() -> ArgOptions {
-        ArgOptions { keep_dims: false, dtype: DType::I32, last: false }
+        ArgOptions {
+            keep_dims: false,
+            dtype: DType::I32,
+            last: false,
+        }
     }
 }
 
@@ -97,7 +101,13 @@ pub enum Masked {
 
 impl<'g> Tensor<'g> {
     #[track_caller]
-    fn reduction(self, name: &'static str, axes: Axes<'g>, expect: fn(Self) -> Result<Self>, formula: &dyn Fn(Self, &[usize]) -> Self) -> Tensor<'g> {
+    fn reduction(
+        self,
+        name: &'static str,
+        axes: Axes<'g>,
+        expect: fn(Self) -> Result<Self>,
+        formula: &dyn Fn(Self, &[usize]) -> Self,
+    ) -> Tensor<'g> {
         self.operator(name, || {
             let (keep, axes) = (axes.keep, axes.of(self)?);
             Ok(formula(expect(self)?, &axes).dropped(&axes, keep))
@@ -106,7 +116,11 @@ impl<'g> Tensor<'g> {
 
     /// Removes axes of extent 1, unless they are to be kept.
     fn dropped(self, axes: &[usize], keep: bool) -> Tensor<'g> {
-        let kept = self.shape().into_iter().enumerate().filter(|(axis, _)| keep || !axes.contains(axis));
+        let kept = self
+            .shape()
+            .into_iter()
+            .enumerate()
+            .filter(|(axis, _)| keep || !axes.contains(axis));
         self.reshaped(kept.map(|(_, extent)| extent).collect())
     }
 
@@ -114,7 +128,11 @@ impl<'g> Tensor<'g> {
     pub(crate) fn fold_axes(self, monoid: Monoid, axes: &[usize]) -> Tensor<'g> {
         let mut axes = axes.to_vec();
         axes.sort_unstable();
-        if axes.iter().all(|&axis| self.extent(axis) == 1) { self } else { self.apply(Op::Reduce { monoid, axes }) }
+        if axes.iter().all(|&axis| self.extent(axis) == 1) {
+            self
+        } else {
+            self.apply(Op::Reduce { monoid, axes })
+        }
     }
 
     pub(crate) fn mean_over(self, axes: &[usize]) -> Tensor<'g> {
@@ -123,8 +141,13 @@ impl<'g> Tensor<'g> {
             return self.widened(|x| x.fold_axes(Monoid::Sum, axes) / count);
         }
         // The count, like the sum, may not fit a short integer.
-        self.builder().require(&count - 1, "the mean of no integers is undefined");
-        let long = self.cast(if self.dtype().is_signed() { DType::I64 } else { DType::U64 });
+        self.builder()
+            .require(&count - 1, "the mean of no integers is undefined");
+        let long = self.cast(if self.dtype().is_signed() {
+            DType::I64
+        } else {
+            DType::U64
+        });
         (long.fold_axes(Monoid::Sum, axes) / count.maximum(1)).cast(self.dtype())
     }
 
@@ -135,7 +158,8 @@ impl<'g> Tensor<'g> {
         let pair = builder.attempt("moments", &[self], || {
             let (keep, axes, x) = (axes.keep, axes.of(self)?, self.expect_float()?.wide());
             let mean = x.mean_over(&axes);
-            Ok([mean, (x - mean).square().mean_over(&axes)].map(|moment| moment.dropped(&axes, keep).cast(self.dtype())))
+            Ok([mean, (x - mean).square().mean_over(&axes)]
+                .map(|moment| moment.dropped(&axes, keep).cast(self.dtype())))
         });
         pair.unwrap_or([builder.failed(); 2]).into()
     }
@@ -151,15 +175,25 @@ impl<'g> Tensor<'g> {
             ensure!(all || axes.len() <= 2, "a norm takes at most two axes");
             let sums = |axis: usize| magnitude.fold_axes(Monoid::Sum, &[axes[axis]]);
             let result = match (norm, matrix) {
-                (Norm::Euclidean, _) | (Norm::Two, false) | (Norm::Frobenius, true) if self.rank() == 0 => magnitude,
-                (Norm::Euclidean, _) | (Norm::Two, false) | (Norm::Frobenius, true) => self.wide().square().fold_axes(Monoid::Sum, &axes).sqrt(),
+                (Norm::Euclidean, _) | (Norm::Two, false) | (Norm::Frobenius, true)
+                    if self.rank() == 0 =>
+                {
+                    magnitude
+                }
+                (Norm::Euclidean, _) | (Norm::Two, false) | (Norm::Frobenius, true) => {
+                    self.wide().square().fold_axes(Monoid::Sum, &axes).sqrt()
+                }
                 (Norm::One, false) => magnitude.fold_axes(Monoid::Sum, &axes),
                 (Norm::Infinity, false) => magnitude.fold_axes(Monoid::Max, &axes),
                 (Norm::NegativeInfinity, false) => magnitude.fold_axes(Monoid::Min, &axes),
                 (Norm::One, true) => sums(0).fold_axes(Monoid::Max, &axes),
                 (Norm::Infinity, true) => sums(1).fold_axes(Monoid::Max, &axes),
                 (Norm::NegativeInfinity, true) => sums(1).fold_axes(Monoid::Min, &axes),
-                (Norm::Two, true) | (Norm::Frobenius, false) => return Err(crate::error::invalid!("the norm {norm:?} does not apply to these axes")),
+                (Norm::Two, true) | (Norm::Frobenius, false) => {
+                    return Err(crate::error::invalid!(
+                        "the norm {norm:?} does not apply to these axes"
+                    ));
+                }
             };
             Ok(result.dropped(&axes, keep).cast(self.dtype()))
         })
@@ -172,10 +206,21 @@ impl<'g> Tensor<'g> {
         self.builder().operator("masked_reduce", &[self, mask], || {
             let (axis, x) = (self.expect_float()?.axis(axis)?, self.wide());
             ensure!(!mask.is_complex(), "the mask must be bool or real");
-            let mask = mask.with_extent(-1, &self.extent(axis)).ok()?.merged(0..mask.rank() - 1).equal(1);
+            let mask = mask
+                .with_extent(-1, &self.extent(axis))
+                .ok()?
+                .merged(0..mask.rank() - 1)
+                .equal(1);
             let chosen = mask.regrouped(2..2, &vec![Dim::ONE; self.rank() - axis - 1]);
-            let total = x.expand_dims(axis as i64).select(chosen, 0).reduce_sum(axis + 1);
-            let result = if how == Masked::Mean { total / chosen.reduce_sum(1).cast(x.dtype()) } else { total };
+            let total = x
+                .expand_dims(axis as i64)
+                .select(chosen, 0)
+                .reduce_sum(axis + 1);
+            let result = if how == Masked::Mean {
+                total / chosen.reduce_sum(1).cast(x.dtype())
+            } else {
+                total
+            };
             Ok(result.cast(self.dtype()))
         })
     }
@@ -207,21 +252,35 @@ impl<'g> Tensor<'g> {
     fn arg_extreme(self, monoid: Monoid, axis: i64, options: ArgOptions) -> Result<Tensor<'g>> {
         let (builder, axis) = (self.builder(), self.expect_real()?.axis(axis)?);
         let extent = self.extent(axis);
-        ensure!(matches!(options.dtype, DType::I32 | DType::I64), "positions must be i32 or i64, not {}", options.dtype);
+        ensure!(
+            matches!(options.dtype, DType::I32 | DType::I64),
+            "positions must be i32 or i64, not {}",
+            options.dtype
+        );
         builder.demand(&extent - 1, || format!("axis {axis} must not be empty"))?;
-        let dtype = if options.dtype == DType::I32 { DType::I32 } else { index_dtype(&extent) };
+        let dtype = if options.dtype == DType::I32 {
+            DType::I32
+        } else {
+            index_dtype(&extent)
+        };
         let positions = builder.iota(&extent, dtype).along(axis, self.rank());
         let found = self.attains(self.fold_axes(monoid, &[axis]));
         let position = match options.last {
             true => positions.select(found, 0).reduce_max(keep_dims(axis)),
             false => positions.select(found, extent).reduce_min(keep_dims(axis)),
         };
-        Ok(position.dropped(&[axis], options.keep_dims).cast(options.dtype))
+        Ok(position
+            .dropped(&[axis], options.keep_dims)
+            .cast(options.dtype))
     }
 
     /// Which elements are the `extreme` of a group that they belong to. NaN is always one.
     pub(crate) fn attains(self, extreme: Tensor<'g>) -> Tensor<'g> {
-        if self.dtype().is_float() { self.equal(extreme) | self.is_nan() } else { self.equal(extreme) }
+        if self.dtype().is_float() {
+            self.equal(extreme) | self.is_nan()
+        } else {
+            self.equal(extreme)
+        }
     }
 
     /// Running sums along `axis`.
@@ -245,14 +304,17 @@ impl<'g> Tensor<'g> {
     /// [`Tensor::cumprod`] with settings.
     #[track_caller]
     pub fn cumprod_with(self, axis: i64, options: Cumulative) -> Tensor<'g> {
-        self.operator("cumprod", || self.cumulative(Monoid::Product, axis, options))
+        self.operator("cumprod", || {
+            self.cumulative(Monoid::Product, axis, options)
+        })
     }
 
     fn cumulative(self, monoid: Monoid, axis: i64, options: Cumulative) -> Result<Tensor<'g>> {
         let axis = self.expect_numeric()?.axis(axis)?;
         let orient = |x: Tensor<'g>| if options.reverse { x.reverse(axis) } else { x };
         let shift = i32::from(options.exclusive);
-        let shifted = orient(self).pad_axis(axis, shift, -shift, i32::from(monoid == Monoid::Product));
+        let shifted =
+            orient(self).pad_axis(axis, shift, -shift, i32::from(monoid == Monoid::Product));
         Ok(orient(shifted.apply(Op::Scan { monoid, axis })))
     }
 }

@@ -17,7 +17,9 @@ impl Builder {
                 if all != extent {
                     let both = all.broadcast(extent);
                     for side in [&*all, extent] {
-                        self.demand_broadcast(side, &both, || format!("the shapes {shapes:?} do not broadcast"))?;
+                        self.demand_broadcast(side, &both, || {
+                            format!("the shapes {shapes:?} do not broadcast")
+                        })?;
                     }
                     *all = both;
                 }
@@ -26,11 +28,19 @@ impl Builder {
         Ok(result)
     }
 
-    fn demand_broadcast(&self, from: &Dim, to: &Dim, message: impl FnOnce() -> String) -> Result<()> {
+    fn demand_broadcast(
+        &self,
+        from: &Dim,
+        to: &Dim,
+        message: impl FnOnce() -> String,
+    ) -> Result<()> {
         if *from == 1 || from == to {
             return Ok(());
         }
-        self.demand(equality_margin(from, &Dim::ONE).maximum(equality_margin(from, to)), message)
+        self.demand(
+            equality_margin(from, &Dim::ONE).maximum(equality_margin(from, to)),
+            message,
+        )
     }
 }
 
@@ -49,12 +59,23 @@ impl<'g> Tensor<'g> {
     pub(crate) fn expanded(self, shape: &[Dim]) -> Tensor<'g> {
         let mut padded = vec![Dim::ONE; shape.len().saturating_sub(self.rank())];
         padded.extend(self.shape());
-        self.reshaped(padded).view(Movement::Broadcast(shape.to_vec()))
+        self.reshaped(padded)
+            .view(Movement::Broadcast(shape.to_vec()))
     }
 
     /// This vector, laid along one axis of a tensor of the given rank.
     pub(crate) fn along(self, axis: usize, rank: usize) -> Tensor<'g> {
-        self.reshaped((0..rank).map(|other| if other == axis { self.element_count() } else { Dim::ONE }).collect())
+        self.reshaped(
+            (0..rank)
+                .map(|other| {
+                    if other == axis {
+                        self.element_count()
+                    } else {
+                        Dim::ONE
+                    }
+                })
+                .collect(),
+        )
     }
 
     /// Replaces a run of axes by others of the same total size.
@@ -62,20 +83,27 @@ impl<'g> Tensor<'g> {
         let shape = self.shape();
         match (shape.get(..axes.start), shape.get(axes.end..)) {
             (Some(before), Some(after)) => self.reshaped([before, extents, after].concat()),
-            _ => self.builder().fail(invalid!("{} has too few axes", self.ty())),
+            _ => self
+                .builder()
+                .fail(invalid!("{} has too few axes", self.ty())),
         }
     }
 
     /// Merges a run of axes into one.
     pub(crate) fn merged(self, axes: std::ops::Range<usize>) -> Tensor<'g> {
-        self.regrouped(axes.clone(), &[axes.map(|axis| self.extent(axis)).product()])
+        self.regrouped(
+            axes.clone(),
+            &[axes.map(|axis| self.extent(axis)).product()],
+        )
     }
 
     /// The same elements in the same order. One extent may be -1, and is inferred.
     #[track_caller]
     pub fn reshape(self, shape: impl Into<Ints<'g>>) -> Tensor<'g> {
         let shape = shape.into();
-        self.operator("reshape", || self.reshape_checked(shape.dims(self.builder())?))
+        self.operator("reshape", || {
+            self.reshape_checked(shape.dims(self.builder())?)
+        })
     }
 
     /// Like [`Tensor::reshape`], but a 0 stands for this tensor's extent at the same position.
@@ -89,7 +117,9 @@ impl<'g> Tensor<'g> {
                 match own.get(axis) {
                     Some(own) if own != extent => *extent = &*extent + own * (Dim::ONE - nonzero),
                     Some(_) => {}
-                    None => self.builder().demand(nonzero - 1, || format!("there is no axis {axis} for a 0 to copy"))?,
+                    None => self.builder().demand(nonzero - 1, || {
+                        format!("there is no axis {axis} for a 0 to copy")
+                    })?,
                 }
             }
             self.reshape_checked(shape)
@@ -99,7 +129,10 @@ impl<'g> Tensor<'g> {
     fn reshape_checked(self, requested: Vec<Dim>) -> Result<Tensor<'g>> {
         let (builder, size) = (self.builder(), self.element_count());
         let message = || format!("cannot reshape {:?} to {requested:?}", self.shape());
-        let fits = requested.iter().filter_map(Dim::as_constant).try_fold(1i64, |size, extent| size.checked_mul(extent.max(1)));
+        let fits = requested
+            .iter()
+            .filter_map(Dim::as_constant)
+            .try_fold(1i64, |size, extent| size.checked_mul(extent.max(1)));
         ensure!(fits.is_some(), "{}", message());
         // For each extent, 1 if it is to be inferred. That may be known only at run time.
         let mut inferred = Vec::new();
@@ -107,21 +140,40 @@ impl<'g> Tensor<'g> {
         for extent in &requested {
             let given = has_gap && *extent != -1;
             builder.demand(extent + i64::from(!given), message)?;
-            inferred.push(if given { Dim::ZERO } else { is_positive(&-extent) });
+            inferred.push(if given {
+                Dim::ZERO
+            } else {
+                is_positive(&-extent)
+            });
         }
         let gaps: Dim = inferred.iter().sum();
         builder.demand(Dim::ONE - &gaps, || "only one extent may be -1".to_owned())?;
-        let factors = requested.iter().zip(&inferred).map(|(extent, inferred)| if *inferred == 0 { extent.clone() } else { extent.maximum(-extent) });
+        let factors = requested.iter().zip(&inferred).map(|(extent, inferred)| {
+            if *inferred == 0 {
+                extent.clone()
+            } else {
+                extent.maximum(-extent)
+            }
+        });
         let rest: Dim = factors.product();
         // An extent that cancels symbolically is right even when the others are 0 at run time.
         let quotient = size.floor_div(&rest);
         if gaps != 0 && (rest == 0 || &quotient * &rest != size) {
-            builder.demand(&rest - &gaps, || format!("{}: the other extents multiply to 0", message()))?;
+            builder.demand(&rest - &gaps, || {
+                format!("{}: the other extents multiply to 0", message())
+            })?;
         }
-        let mut shape: Vec<Dim> = requested.iter().zip(&inferred).map(|(extent, inferred)| extent + inferred * (&quotient - extent)).collect();
+        let mut shape: Vec<Dim> = requested
+            .iter()
+            .zip(&inferred)
+            .map(|(extent, inferred)| extent + inferred * (&quotient - extent))
+            .collect();
         if gaps.as_constant().is_none() {
             // Products of such conditional extents would swell, so each gets a symbol.
-            for extent in shape.iter_mut().filter(|extent| extent.as_constant().is_none()) {
+            for extent in shape
+                .iter_mut()
+                .filter(|extent| extent.as_constant().is_none())
+            {
                 *extent = builder.rename(extent)?;
             }
         }
@@ -132,7 +184,9 @@ impl<'g> Tensor<'g> {
     /// A reshape to the shape of `other`.
     #[track_caller]
     pub fn reshape_as(self, other: Tensor<'g>) -> Tensor<'g> {
-        self.builder().operator("reshape_as", &[self, other], || Ok(self.reshape(other.shape())))
+        self.builder().operator("reshape_as", &[self, other], || {
+            Ok(self.reshape(other.shape()))
+        })
     }
 
     /// All elements, as a vector.
@@ -186,16 +240,24 @@ impl<'g> Tensor<'g> {
     pub fn squeeze(self, axes: impl Into<Axes<'g>>) -> Tensor<'g> {
         let axes = axes.into();
         self.operator("squeeze", || {
-            let axes = if axes.is_all() { Vec::new() } else { axes.of(self)? };
+            let axes = if axes.is_all() {
+                Vec::new()
+            } else {
+                axes.of(self)?
+            };
             let mut kept = Vec::new();
             for (axis, extent) in self.shape().into_iter().enumerate() {
                 let is_one = equality_margin(&extent, &Dim::ONE);
                 if axes.contains(&axis) {
-                    self.builder().demand(is_one, || format!("axis {axis} must have extent 1, found {extent}"))?;
+                    self.builder().demand(is_one, || {
+                        format!("axis {axis} must have extent 1, found {extent}")
+                    })?;
                 } else if !axes.is_empty() {
                     kept.push(extent);
                 } else if extent != 1 {
-                    self.builder().demand(-is_one - 1, || format!("the unknown extent {extent} is 1; list the axes to remove"))?;
+                    self.builder().demand(-is_one - 1, || {
+                        format!("the unknown extent {extent} is 1; list the axes to remove")
+                    })?;
                     kept.push(extent);
                 }
             }
@@ -214,7 +276,10 @@ impl<'g> Tensor<'g> {
                 return Ok(self.permuted((0..self.rank()).rev()));
             }
             let order = order.of(self)?;
-            ensure!(order.len() == self.rank(), "{order:?} is not a permutation of the axes");
+            ensure!(
+                order.len() == self.rank(),
+                "{order:?} is not a permutation of the axes"
+            );
             Ok(self.permuted(order))
         })
     }
@@ -239,7 +304,11 @@ impl<'g> Tensor<'g> {
             for axis in axes.of(self)? {
                 let extent = self.extent(axis);
                 if extent != 1 {
-                    strides[axis] = Stride { start: &extent - 1, step: (-1).into(), extent };
+                    strides[axis] = Stride {
+                        start: &extent - 1,
+                        step: (-1).into(),
+                        extent,
+                    };
                 }
             }
             Ok(self.view(Movement::Slice(strides)))
@@ -267,8 +336,16 @@ impl<'g> Tensor<'g> {
         let multiples = multiples.into();
         self.operator("tile", || {
             let multiples = multiples.extents(self.builder())?;
-            ensure!(multiples.len() == self.rank(), "each axis needs one count, found {multiples:?}");
-            Ok(multiples.iter().enumerate().fold(self, |tiled, (axis, count)| tiled.tile_axis(count, axis as i64)))
+            ensure!(
+                multiples.len() == self.rank(),
+                "each axis needs one count, found {multiples:?}"
+            );
+            Ok(multiples
+                .iter()
+                .enumerate()
+                .fold(self, |tiled, (axis, count)| {
+                    tiled.tile_axis(count, axis as i64)
+                }))
         })
     }
 
@@ -302,19 +379,39 @@ impl<'g> Tensor<'g> {
     #[track_caller]
     pub fn to_nchwc8(self) -> Tensor<'g> {
         self.operator("to_nchwc8", || {
-            let batched = if self.rank() == 3 { self.expand_dims(0) } else { self };
+            let batched = if self.rank() == 3 {
+                self.expand_dims(0)
+            } else {
+                self
+            };
             batched.expect_shape::<4>("the input")?;
             Ok(batched.split_axis(1, None, Some(8))?.move_axis(2, 4))
         })
     }
 
     /// Splits an axis in two, given the extent of the outer or else of the inner one.
-    pub(crate) fn split_axis(self, axis: usize, outer: Option<usize>, inner: Option<usize>) -> Result<Tensor<'g>> {
+    pub(crate) fn split_axis(
+        self,
+        axis: usize,
+        outer: Option<usize>,
+        inner: Option<usize>,
+    ) -> Result<Tensor<'g>> {
         let (extent, known) = (self.extent(axis), outer.or(inner).unwrap_or(1));
         ensure!(known > 0, "the number of groups must be positive");
-        self.builder().demand(-extent.modulo(known), || format!("{known} does not divide the extent {extent} of axis {axis}"))?;
+        self.builder().demand(-extent.modulo(known), || {
+            format!("{known} does not divide the extent {extent} of axis {axis}")
+        })?;
         let rest = extent.floor_div(known);
         let whole = self.narrowed(axis, 0, &rest * known);
-        whole.regrouped(axis..axis + 1, &if outer.is_some() { [known.into(), rest] } else { [rest, known.into()] }).ok()
+        whole
+            .regrouped(
+                axis..axis + 1,
+                &if outer.is_some() {
+                    [known.into(), rest]
+                } else {
+                    [rest, known.into()]
+                },
+            )
+            .ok()
     }
 }

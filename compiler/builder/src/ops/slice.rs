@@ -12,7 +12,9 @@ const BEYOND: i64 = 1 << 48;
 
 /// Python's `begin:end:step` on an axis of this extent.
 fn python_slice(extent: &Dim, begin: &Dim, end: &Dim, step: &Dim) -> Stride {
-    let step = step.as_constant().map_or(step.clone(), |step| step.clamp(-BEYOND, BEYOND).into());
+    let step = step
+        .as_constant()
+        .map_or(step.clone(), |step| step.clamp(-BEYOND, BEYOND).into());
     let backward = is_positive(&-&step);
     let (lowest, highest) = (-&backward, extent - &backward);
     let position = |bound: &Dim| match bound.as_constant() {
@@ -20,18 +22,31 @@ fn python_slice(extent: &Dim, begin: &Dim, end: &Dim, step: &Dim) -> Stride {
         Some(bound) if bound <= -BEYOND => lowest.clone(),
         _ if bound.is_nonnegative() => bound.minimum(&highest),
         _ if bound.bounds().1 < 0 => (bound + extent).maximum(&lowest),
-        _ => (bound + is_positive(&-bound) * extent).maximum(&lowest).minimum(&highest),
+        _ => (bound + is_positive(&-bound) * extent)
+            .maximum(&lowest)
+            .minimum(&highest),
     };
     let start = position(begin);
     let count = step_count(position(end) - &start, &step);
-    let step = if count.bounds().1 <= 1 { Dim::ONE } else { step };
-    Stride { start, step, extent: count }
+    let step = if count.bounds().1 <= 1 {
+        Dim::ONE
+    } else {
+        step
+    };
+    Stride {
+        start,
+        step,
+        extent: count,
+    }
 }
 
 impl<'g> Tensor<'g> {
     /// Strides that keep everything.
     pub(crate) fn whole(self) -> Vec<Stride> {
-        self.shape().into_iter().map(|extent| Stride::range(0, extent)).collect()
+        self.shape()
+            .into_iter()
+            .map(|extent| Stride::range(0, extent))
+            .collect()
     }
 
     /// Positions along one axis that are known to be in range.
@@ -39,19 +54,29 @@ impl<'g> Tensor<'g> {
         let mut strides = self.whole();
         match strides.get_mut(axis) {
             Some(slot) => *slot = stride,
-            None => return self.builder().fail(invalid!("{} has no axis {axis}", self.ty())),
+            None => {
+                return self
+                    .builder()
+                    .fail(invalid!("{} has no axis {axis}", self.ty()));
+            }
         }
         self.view(Movement::Slice(strides))
     }
 
     /// Consecutive positions along one axis that are known to be in range.
-    pub(crate) fn narrowed(self, axis: usize, start: impl Into<Dim>, extent: impl Into<Dim>) -> Tensor<'g> {
+    pub(crate) fn narrowed(
+        self,
+        axis: usize,
+        start: impl Into<Dim>,
+        extent: impl Into<Dim>,
+    ) -> Tensor<'g> {
         self.strided(axis, Stride::range(start, extent))
     }
 
     /// One position, known to be in range, along an axis that then vanishes.
     pub(crate) fn picked(self, axis: usize, position: impl Into<Dim>) -> Tensor<'g> {
-        self.narrowed(axis, position, 1).regrouped(axis..axis + 1, &[])
+        self.narrowed(axis, position, 1)
+            .regrouped(axis..axis + 1, &[])
     }
 
     /// `size` positions from `start` along one axis. They must lie inside it.
@@ -61,8 +86,15 @@ impl<'g> Tensor<'g> {
         self.operator("narrow", || {
             let axis = self.axis(axis)?;
             let extent = self.extent(axis);
-            for margin in [start.clone(), size.clone(), &extent - &start, &extent - &start - &size] {
-                self.builder().demand(margin, || format!("{size} positions from {start} leave axis {axis}, of extent {extent}"))?;
+            for margin in [
+                start.clone(),
+                size.clone(),
+                &extent - &start,
+                &extent - &start - &size,
+            ] {
+                self.builder().demand(margin, || {
+                    format!("{size} positions from {start} leave axis {axis}, of extent {extent}")
+                })?;
             }
             Ok(self.narrowed(axis, start, size))
         })
@@ -74,14 +106,24 @@ impl<'g> Tensor<'g> {
     pub fn slice(self, begin: impl Into<Ints<'g>>, size: impl Into<Ints<'g>>) -> Tensor<'g> {
         let (begin, size) = (begin.into(), size.into());
         self.operator("slice", || {
-            let (mut begin, mut size) = (begin.extents(self.builder())?, size.dims(self.builder())?);
-            ensure!(self.rank() >= begin.len().max(size.len()).max(1), "the tensor has too few axes");
+            let (mut begin, mut size) =
+                (begin.extents(self.builder())?, size.dims(self.builder())?);
+            ensure!(
+                self.rank() >= begin.len().max(size.len()).max(1),
+                "the tensor has too few axes"
+            );
             begin.resize(self.rank(), Dim::ZERO);
             size.resize(self.rank(), (-1).into());
             let mut result = self;
             for (axis, (begin, size)) in begin.iter().zip(&size).enumerate() {
-                self.builder().demand(size.minimum(0) + 1, || format!("a size must be at least -1, found {size}"))?;
-                result = result.narrow(axis as i64, begin, size + is_positive(&-size) * (self.extent(axis) - begin - size));
+                self.builder().demand(size.minimum(0) + 1, || {
+                    format!("a size must be at least -1, found {size}")
+                })?;
+                result = result.narrow(
+                    axis as i64,
+                    begin,
+                    size + is_positive(&-size) * (self.extent(axis) - begin - size),
+                );
             }
             Ok(result)
         })
@@ -89,13 +131,25 @@ impl<'g> Tensor<'g> {
 
     /// Python's `begin:end:step` along one axis: negative bounds count from the end, and all are clamped.
     #[track_caller]
-    pub fn slice_axis(self, axis: i64, begin: impl Into<Dim>, end: impl Into<Dim>, step: impl Into<Dim>) -> Tensor<'g> {
+    pub fn slice_axis(
+        self,
+        axis: i64,
+        begin: impl Into<Dim>,
+        end: impl Into<Dim>,
+        step: impl Into<Dim>,
+    ) -> Tensor<'g> {
         let (begin, end, step) = (begin.into(), end.into(), step.into());
         self.operator("slice_axis", || {
             let (builder, axis) = (self.builder(), self.axis(axis)?);
-            builder.demand(is_positive(&step) + is_positive(&-step.maximum(-1)) - 1, || "a stride must not be zero".to_owned())?;
+            builder.demand(
+                is_positive(&step) + is_positive(&-step.maximum(-1)) - 1,
+                || "a stride must not be zero".to_owned(),
+            )?;
             let mut stride = python_slice(&self.extent(axis), &begin, &end, &step);
-            if [begin, end, step].iter().any(|bound| bound.bounds().0 < 0 && bound.bounds().1 > 0) {
+            if [begin, end, step]
+                .iter()
+                .any(|bound| bound.bounds().0 < 0 && bound.bounds().1 > 0)
+            {
                 stride.extent = builder.rename(&stride.extent)?;
             }
             Ok(self.strided(axis, stride))
@@ -104,12 +158,27 @@ impl<'g> Tensor<'g> {
 
     /// Python's `begin:end:stride`, with one entry per axis.
     #[track_caller]
-    pub fn strided_slice(self, begin: impl Into<Ints<'g>>, end: impl Into<Ints<'g>>, strides: impl Into<Ints<'g>>) -> Tensor<'g> {
-        let (builder, begin, end, strides) = (self.builder(), begin.into(), end.into(), strides.into());
+    pub fn strided_slice(
+        self,
+        begin: impl Into<Ints<'g>>,
+        end: impl Into<Ints<'g>>,
+        strides: impl Into<Ints<'g>>,
+    ) -> Tensor<'g> {
+        let (builder, begin, end, strides) =
+            (self.builder(), begin.into(), end.into(), strides.into());
         self.operator("strided_slice", || {
-            let (begin, end, strides) = (begin.dims(builder)?, end.dims(builder)?, strides.dims(builder)?);
-            ensure!([begin.len(), end.len(), strides.len()] == [self.rank(); 3], "each axis needs one begin, end and stride");
-            Ok((0..self.rank()).fold(self, |result, axis| result.slice_axis(axis as i64, &begin[axis], &end[axis], &strides[axis])))
+            let (begin, end, strides) = (
+                begin.dims(builder)?,
+                end.dims(builder)?,
+                strides.dims(builder)?,
+            );
+            ensure!(
+                [begin.len(), end.len(), strides.len()] == [self.rank(); 3],
+                "each axis needs one begin, end and stride"
+            );
+            Ok((0..self.rank()).fold(self, |result, axis| {
+                result.slice_axis(axis as i64, &begin[axis], &end[axis], &strides[axis])
+            }))
         })
     }
 
@@ -119,15 +188,27 @@ impl<'g> Tensor<'g> {
         let paddings = paddings.into();
         self.operator("pad", || {
             let counts = paddings.extents(self.builder())?;
-            ensure!(counts.len() == 2 * self.rank(), "each axis needs two counts, found {counts:?}");
-            let paddings = counts.chunks(2).map(|pair| Padding { before: pair[0].clone(), after: pair[1].clone() });
-            Ok(self.padded(paddings.collect(), self.peer(value)?.expect_scalar("the value")?))
+            ensure!(
+                counts.len() == 2 * self.rank(),
+                "each axis needs two counts, found {counts:?}"
+            );
+            let paddings = counts.chunks(2).map(|pair| Padding {
+                before: pair[0].clone(),
+                after: pair[1].clone(),
+            });
+            Ok(self.padded(
+                paddings.collect(),
+                self.peer(value)?.expect_scalar("the value")?,
+            ))
         })
     }
 
     /// Pads by counts that are known not to be negative.
     fn padded(self, paddings: Vec<Padding>, value: Tensor<'g>) -> Tensor<'g> {
-        if paddings.iter().all(|padding| *padding == Padding::default()) {
+        if paddings
+            .iter()
+            .all(|padding| *padding == Padding::default())
+        {
             return self;
         }
         self.builder().primitive(Op::Pad(paddings), &[self, value])
@@ -138,48 +219,80 @@ impl<'g> Tensor<'g> {
     pub fn pad_or_crop(self, paddings: &[Padding], value: impl Into<Operand<'g>>) -> Tensor<'g> {
         let value = value.into();
         self.operator("pad", || {
-            let first = self.rank().checked_sub(paddings.len()).ok_or_else(|| invalid!("there are more paddings than axes"))?;
+            let first = self
+                .rank()
+                .checked_sub(paddings.len())
+                .ok_or_else(|| invalid!("there are more paddings than axes"))?;
             let (mut added, mut kept) = (vec![Padding::default(); first], self.whole());
             for (Padding { before, after }, kept) in paddings.iter().zip(&mut kept[first..]) {
-                added.push(Padding { before: before.maximum(0), after: after.maximum(0) });
+                added.push(Padding {
+                    before: before.maximum(0),
+                    after: after.maximum(0),
+                });
                 *kept = Stride::range((-before).maximum(0), &kept.extent + before + after);
-                self.builder().demand(kept.extent.clone(), || "the padding removes more than there is".to_owned())?;
+                self.builder().demand(kept.extent.clone(), || {
+                    "the padding removes more than there is".to_owned()
+                })?;
             }
-            Ok(self.padded(added, self.peer(value)?.expect_scalar("the value")?).view(Movement::Slice(kept)))
+            Ok(self
+                .padded(added, self.peer(value)?.expect_scalar("the value")?)
+                .view(Movement::Slice(kept)))
         })
     }
 
     /// Pads one axis, or cuts it where a count is negative.
-    pub(crate) fn pad_axis(self, axis: usize, before: impl Into<Dim>, after: impl Into<Dim>, value: impl Into<Operand<'g>>) -> Tensor<'g> {
-        let mut paddings = vec![Padding { before: before.into(), after: after.into() }];
+    pub(crate) fn pad_axis(
+        self,
+        axis: usize,
+        before: impl Into<Dim>,
+        after: impl Into<Dim>,
+        value: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
+        let mut paddings = vec![Padding {
+            before: before.into(),
+            after: after.into(),
+        }];
         paddings.resize(self.rank().saturating_sub(axis).max(1), Padding::default());
         self.pad_or_crop(&paddings, value)
     }
 
     /// Puts `gap` zeros after each element along an axis.
     pub(crate) fn spread(self, axis: usize, gap: impl Into<Dim>) -> Tensor<'g> {
-        self.expand_dims(axis as i64 + 1).pad_axis(axis + 1, 0, gap, 0).merged(axis..axis + 2)
+        self.expand_dims(axis as i64 + 1)
+            .pad_axis(axis + 1, 0, gap, 0)
+            .merged(axis..axis + 2)
     }
 
     /// Joins this tensor and one more along an axis.
     #[track_caller]
     pub fn concat(self, other: impl Into<Operand<'g>>, axis: i64) -> Tensor<'g> {
-        self.operator("concat", || Ok(self.builder().concat(&[self, self.peer(other)?], axis)))
+        self.operator("concat", || {
+            Ok(self.builder().concat(&[self, self.peer(other)?], axis))
+        })
     }
 
     /// Joins this tensor and one more along a new axis.
     #[track_caller]
     pub fn stack(self, other: impl Into<Operand<'g>>, axis: i64) -> Tensor<'g> {
-        self.operator("stack", || Ok(self.builder().stack(&[self, self.peer(other)?], axis)))
+        self.operator("stack", || {
+            Ok(self.builder().stack(&[self, self.peer(other)?], axis))
+        })
     }
 
     /// The slices along an axis. `count` must equal its extent, and is needed if that is unknown.
     #[track_caller]
     pub fn unstack(self, axis: i64, count: Option<usize>) -> Vec<Tensor<'g>> {
         let parts = self.builder().attempt("unstack", &[self], || {
-            let count = count.or(self.dim(axis).as_usize()).ok_or_else(|| invalid!("an unknown extent needs a count"))?;
-            let (whole, axis) = (self.with_extent(axis, &count.into()).ok()?, self.axis(axis)?);
-            Ok((0..count).map(|position| whole.picked(axis, position)).collect())
+            let count = count
+                .or(self.dim(axis).as_usize())
+                .ok_or_else(|| invalid!("an unknown extent needs a count"))?;
+            let (whole, axis) = (
+                self.with_extent(axis, &count.into()).ok()?,
+                self.axis(axis)?,
+            );
+            Ok((0..count)
+                .map(|position| whole.picked(axis, position))
+                .collect())
         });
         parts.unwrap_or_else(|| vec![self.builder().failed(); count.unwrap_or(0)])
     }
@@ -190,8 +303,16 @@ impl<'g> Tensor<'g> {
         let points = points.into();
         let count = points.count() + 1;
         let parts = self.builder().attempt("split", &[self], || {
-            let bounds = [vec![Dim::ZERO], points.extents(self.builder())?, vec![self.dim(axis)]].concat();
-            Ok(bounds.windows(2).map(|pair| self.narrow(axis, &pair[0], &pair[1] - &pair[0])).collect())
+            let bounds = [
+                vec![Dim::ZERO],
+                points.extents(self.builder())?,
+                vec![self.dim(axis)],
+            ]
+            .concat();
+            Ok(bounds
+                .windows(2)
+                .map(|pair| self.narrow(axis, &pair[0], &pair[1] - &pair[0]))
+                .collect())
         });
         parts.unwrap_or_else(|| vec![self.builder().failed(); count])
     }
@@ -214,7 +335,12 @@ impl<'g> Tensor<'g> {
 
 /// Whether `part` could be joined to `model` along `axis`.
 fn could_join(part: Tensor<'_>, model: Tensor<'_>, axis: usize) -> bool {
-    let could_equal = |other| equality_margin(&part.extent(other), &model.extent(other)).bounds().1 >= 0;
+    let could_equal = |other| {
+        equality_margin(&part.extent(other), &model.extent(other))
+            .bounds()
+            .1
+            >= 0
+    };
     part.rank() == model.rank() && (0..part.rank()).all(|other| other == axis || could_equal(other))
 }
 
@@ -223,16 +349,24 @@ impl Builder {
     #[track_caller]
     pub fn concat<'g>(&'g self, parts: &[Tensor<'g>], axis: i64) -> Tensor<'g> {
         self.operator("concat", parts, || {
-            let model = parts.iter().find(|part| part.element_count() != 0).or(parts.first());
+            let model = parts
+                .iter()
+                .find(|part| part.element_count() != 0)
+                .or(parts.first());
             let model = *model.ok_or_else(|| invalid!("at least one tensor is needed"))?;
             let (axis, mut shape) = (model.axis(axis)?, model.shape());
             let mut joined = Vec::new();
             for &part in parts {
                 if could_join(model.peer(part)?, model, axis) {
-                    shape.iter_mut().zip(part.shape()).for_each(|(extent, other)| *extent = simpler(extent, &other));
+                    shape
+                        .iter_mut()
+                        .zip(part.shape())
+                        .for_each(|(extent, other)| *extent = simpler(extent, &other));
                     joined.push(part);
                 } else {
-                    self.demand(-part.element_count(), || format!("the parts must agree off axis {axis}"))?;
+                    self.demand(-part.element_count(), || {
+                        format!("the parts must agree off axis {axis}")
+                    })?;
                 }
             }
             let retype = |part: &Tensor<'g>| {
@@ -254,7 +388,10 @@ impl Builder {
     #[track_caller]
     pub fn stack<'g>(&'g self, parts: &[Tensor<'g>], axis: i64) -> Tensor<'g> {
         self.operator("stack", parts, || {
-            let parts: Vec<Tensor<'g>> = unify(parts)?.iter().map(|part| part.expand_dims(axis)).collect();
+            let parts: Vec<Tensor<'g>> = unify(parts)?
+                .iter()
+                .map(|part| part.expand_dims(axis))
+                .collect();
             Ok(self.concat(&parts, axis))
         })
     }

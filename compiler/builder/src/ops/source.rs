@@ -17,7 +17,9 @@ impl Builder {
     /// A fixed tensor of the given element type. Host numbers must fit it; an array is cast.
     #[track_caller]
     pub fn constant_as<'g>(&'g self, value: impl Into<Operand<'g>>, dtype: DType) -> Tensor<'g> {
-        self.operator("constant", &[], || Ok(self.operand(value.into(), Some(dtype))?.cast(dtype)))
+        self.operator("constant", &[], || {
+            Ok(self.operand(value.into(), Some(dtype))?.cast(dtype))
+        })
     }
 
     /// A vector of symbolic values, which must fit `dtype`.
@@ -37,10 +39,16 @@ impl Builder {
                     self.demand(-value + max as i64, message)?;
                 }
             }
-            let bits: Option<Vec<u64>> = values.iter().map(|value| Some(value.as_constant()? as u64)).collect();
+            let bits: Option<Vec<u64>> = values
+                .iter()
+                .map(|value| Some(value.as_constant()? as u64))
+                .collect();
             let op = match bits {
                 Some(bits) => Op::Constant(Array::from_bits(dtype, &[values.len()], bits)?),
-                None => Op::Dims { ty: Type::new(dtype, [values.len()]), values: values.to_vec() },
+                None => Op::Dims {
+                    ty: Type::new(dtype, [values.len()]),
+                    values: values.to_vec(),
+                },
             };
             Ok(self.primitive(op, &[]))
         })
@@ -48,20 +56,33 @@ impl Builder {
 
     /// The scalar `value` everywhere.
     #[track_caller]
-    pub fn fill<'g>(&'g self, shape: impl Into<Ints<'g>>, value: impl Into<Operand<'g>>) -> Tensor<'g> {
-        self.operator("fill", &[], || Ok(self.operand(value.into(), None)?.expect_scalar("the value")?.broadcast_to(shape)))
+    pub fn fill<'g>(
+        &'g self,
+        shape: impl Into<Ints<'g>>,
+        value: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
+        self.operator("fill", &[], || {
+            Ok(self
+                .operand(value.into(), None)?
+                .expect_scalar("the value")?
+                .broadcast_to(shape))
+        })
     }
 
     /// Zeros, or `false`.
     #[track_caller]
     pub fn zeros<'g>(&'g self, shape: impl Into<Ints<'g>>, dtype: DType) -> Tensor<'g> {
-        self.operator("zeros", &[], || Ok(self.constant_as(0, dtype).broadcast_to(shape)))
+        self.operator("zeros", &[], || {
+            Ok(self.constant_as(0, dtype).broadcast_to(shape))
+        })
     }
 
     /// Ones, or `true`.
     #[track_caller]
     pub fn ones<'g>(&'g self, shape: impl Into<Ints<'g>>, dtype: DType) -> Tensor<'g> {
-        self.operator("ones", &[], || Ok(self.constant_as(1, dtype).broadcast_to(shape)))
+        self.operator("ones", &[], || {
+            Ok(self.constant_as(1, dtype).broadcast_to(shape))
+        })
     }
 
     /// The vector `0, 1, ..., extent - 1`.
@@ -69,8 +90,20 @@ impl Builder {
     pub fn iota(&self, extent: impl Into<Dim>, dtype: DType) -> Tensor<'_> {
         let extent = extent.into();
         self.operator("iota", &[], || {
-            let counted = if dtype == DType::I64 { dtype } else { index_dtype(&extent) };
-            Ok(self.primitive(Op::Iota { dtype: counted, extent }, &[]).cast(dtype))
+            let counted = if dtype == DType::I64 {
+                dtype
+            } else {
+                index_dtype(&extent)
+            };
+            Ok(self
+                .primitive(
+                    Op::Iota {
+                        dtype: counted,
+                        extent,
+                    },
+                    &[],
+                )
+                .cast(dtype))
         })
     }
 
@@ -82,7 +115,12 @@ impl Builder {
 
     /// `start, start + delta, ...` up to but not including `limit`. All three are real scalars.
     #[track_caller]
-    pub fn range<'g>(&'g self, start: impl Into<Operand<'g>>, limit: impl Into<Operand<'g>>, delta: impl Into<Operand<'g>>) -> Tensor<'g> {
+    pub fn range<'g>(
+        &'g self,
+        start: impl Into<Operand<'g>>,
+        limit: impl Into<Operand<'g>>,
+        delta: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
         let operands = [start.into(), limit.into(), delta.into()];
         self.operator("range", &[], || {
             let [start, limit, delta] = self.operands(operands, None)?;
@@ -90,41 +128,74 @@ impl Builder {
                 operand.expect_real()?.expect_scalar("each argument")?;
             }
             self.assert(delta.not_equal(0), "delta must not be zero");
-            let length = if start.dtype().is_float() { float_length(start, limit, delta) } else { integer_length(start, limit, delta)? };
+            let length = if start.dtype().is_float() {
+                float_length(start, limit, delta)
+            } else {
+                integer_length(start, limit, delta)?
+            };
             let positions = self.iota(length, start.wide().dtype());
-            let scaled = if delta.as_dims() == Some(vec![Dim::ONE]) { positions } else { positions * delta.wide() };
-            Ok(if start.as_dims() == Some(vec![Dim::ZERO]) { scaled } else { scaled + start.wide() }.cast(start.dtype()))
+            let scaled = if delta.as_dims() == Some(vec![Dim::ONE]) {
+                positions
+            } else {
+                positions * delta.wide()
+            };
+            Ok(if start.as_dims() == Some(vec![Dim::ZERO]) {
+                scaled
+            } else {
+                scaled + start.wide()
+            }
+            .cast(start.dtype()))
         })
     }
 }
 
 /// The shortest index type that holds `extent`.
 pub(crate) fn index_dtype(extent: &Dim) -> DType {
-    if extent.bounds().1 <= i32::MAX.into() { DType::I32 } else { DType::I64 }
+    if extent.bounds().1 <= i32::MAX.into() {
+        DType::I32
+    } else {
+        DType::I64
+    }
 }
 
 /// How many steps of `delta`, which is not zero, start within a signed `span`.
 pub(crate) fn step_count(span: Dim, delta: &Dim) -> Dim {
     let sign = Dim::ONE - is_positive(&-delta) * 2;
-    (span * sign).ceil_div(delta.maximum(-delta).maximum(1)).maximum(0)
+    (span * sign)
+        .ceil_div(delta.maximum(-delta).maximum(1))
+        .maximum(0)
 }
 
 fn bind_length(length: Tensor<'_>) -> Dim {
-    let max = if length.as_dims().is_some() { 1 << 47 } else { MAX_EXTENT };
+    let max = if length.as_dims().is_some() {
+        1 << 47
+    } else {
+        MAX_EXTENT
+    };
     length.bind("length", 0, max)
 }
 
 fn float_length<'g>(start: Tensor<'g>, limit: Tensor<'g>, delta: Tensor<'g>) -> Dim {
     let [start, limit, delta] = [start, limit, delta].map(Tensor::to_f64);
-    start.builder().assert(start.is_finite() & limit.is_finite() & delta.is_finite(), "the arguments must be finite");
+    start.builder().assert(
+        start.is_finite() & limit.is_finite() & delta.is_finite(),
+        "the arguments must be finite",
+    );
     let span = limit - start;
     let steps = (span / delta).select(span.is_finite(), limit / delta - start / delta);
     bind_length(steps.ceil().maximum(0).to_i64())
 }
 
 fn integer_length<'g>(start: Tensor<'g>, limit: Tensor<'g>, delta: Tensor<'g>) -> Result<Dim> {
-    let moderate = |tensor: Tensor<'_>| tensor.as_dims()?.pop().filter(|dim| dim.offset().unsigned_abs() < 1 << 60);
-    if let (Some(start), Some(limit), Some(delta)) = (moderate(start), moderate(limit), moderate(delta)) {
+    let moderate = |tensor: Tensor<'_>| {
+        tensor
+            .as_dims()?
+            .pop()
+            .filter(|dim| dim.offset().unsigned_abs() < 1 << 60)
+    };
+    if let (Some(start), Some(limit), Some(delta)) =
+        (moderate(start), moderate(limit), moderate(delta))
+    {
         return Ok(step_count(limit - start, &delta));
     }
     // Distances between any two integers of one type fit `u64`.
@@ -139,19 +210,31 @@ impl<'g> Tensor<'g> {
     /// Zeros of this tensor's shape and element type.
     #[track_caller]
     pub fn zeros_like(self) -> Tensor<'g> {
-        self.operator("zeros_like", || Ok(self.builder().constant_as(0, self.dtype()).expanded(&self.shape())))
+        self.operator("zeros_like", || {
+            Ok(self
+                .builder()
+                .constant_as(0, self.dtype())
+                .expanded(&self.shape()))
+        })
     }
 
     /// Ones of this tensor's shape and element type.
     #[track_caller]
     pub fn ones_like(self) -> Tensor<'g> {
-        self.operator("ones_like", || Ok(self.builder().constant_as(1, self.dtype()).expanded(&self.shape())))
+        self.operator("ones_like", || {
+            Ok(self
+                .builder()
+                .constant_as(1, self.dtype())
+                .expanded(&self.shape()))
+        })
     }
 
     /// The extents, as an `i32` vector.
     #[track_caller]
     pub fn shape_tensor(self) -> Tensor<'g> {
-        self.operator("shape", || Ok(self.builder().dims(DType::I32, &self.shape())))
+        self.operator("shape", || {
+            Ok(self.builder().dims(DType::I32, &self.shape()))
+        })
     }
 
     /// The number of axes, as an `i32` scalar.
@@ -175,14 +258,30 @@ impl<'g> Tensor<'g> {
     /// Inserts an axis of extent `depth` at `axis` of the result, holding `on` at each index and `off`
     /// elsewhere. Negative indices count from the end; those out of range give only `off`.
     #[track_caller]
-    pub fn one_hot_with(self, depth: impl Into<Ints<'g>>, axis: i64, on: impl Into<Operand<'g>>, off: impl Into<Operand<'g>>) -> Tensor<'g> {
+    pub fn one_hot_with(
+        self,
+        depth: impl Into<Ints<'g>>,
+        axis: i64,
+        on: impl Into<Operand<'g>>,
+        off: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
         let builder = self.builder();
         self.operator("one_hot", || {
             self.expect_integer()?;
             let [on, off] = builder.operands([on.into(), off.into()], None)?;
-            ensure!(on.rank() + off.rank() == 0, "the on and off values must be scalars");
-            let (depth, axis) = (depth.into().extent(builder)?, normalize_axis(axis, self.rank() + 1)?);
-            let dtype = if self.dtype() == DType::I32 { index_dtype(&depth) } else { DType::I64 };
+            ensure!(
+                on.rank() + off.rank() == 0,
+                "the on and off values must be scalars"
+            );
+            let (depth, axis) = (
+                depth.into().extent(builder)?,
+                normalize_axis(axis, self.rank() + 1)?,
+            );
+            let dtype = if self.dtype() == DType::I32 {
+                index_dtype(&depth)
+            } else {
+                DType::I64
+            };
             let mut indices = self.cast(dtype);
             if self.dtype().is_signed() {
                 indices = (indices + &depth).select(indices.less(0), indices);

@@ -131,7 +131,12 @@ unary! {
 
 impl<'g> Tensor<'g> {
     #[track_caller]
-    fn unary(self, name: &'static str, expect: fn(Self) -> Result<Self>, formula: fn(Self) -> Self) -> Tensor<'g> {
+    fn unary(
+        self,
+        name: &'static str,
+        expect: fn(Self) -> Result<Self>,
+        formula: fn(Self) -> Self,
+    ) -> Tensor<'g> {
         self.operator(name, || expect(self).map(formula))
     }
 
@@ -142,7 +147,11 @@ impl<'g> Tensor<'g> {
     }
 
     fn rounded(self, rounding: Scalar) -> Tensor<'g> {
-        if self.dtype().is_float() { self.map(rounding) } else { self }
+        if self.dtype().is_float() {
+            self.map(rounding)
+        } else {
+            self
+        }
     }
 
     /// `softplus(x) - relu(x)`.
@@ -169,7 +178,11 @@ impl<'g> Tensor<'g> {
     /// Reads the bits as another real type of the same size.
     #[track_caller]
     pub fn bitcast(self, dtype: DType) -> Tensor<'g> {
-        if dtype == self.dtype() { self } else { self.map(Scalar::Bitcast(dtype)) }
+        if dtype == self.dtype() {
+            self
+        } else {
+            self.map(Scalar::Bitcast(dtype))
+        }
     }
 
     /// The tensor itself, which differentiation treats as a constant.
@@ -186,14 +199,22 @@ impl<'g> Tensor<'g> {
         }
         let copy = stored.apply(Op::View(Movement::Reshape(stored.shape())));
         let value = copy.value()?;
-        self.builder().inner.borrow_mut().origins.insert(value, origin);
+        self.builder()
+            .inner
+            .borrow_mut()
+            .origins
+            .insert(value, origin);
         Ok(copy.flagged(self.is_complex()))
     }
 
     /// `pow(scale * x + shift, power)`.
     #[track_caller]
     pub fn scaled_pow(self, scale: f64, shift: f64, power: f64) -> Tensor<'g> {
-        self.operator("scaled_pow", || Ok(self.expect_float()?.widened(|x| (x * scale + shift).pow(power))))
+        self.operator("scaled_pow", || {
+            Ok(self
+                .expect_float()?
+                .widened(|x| (x * scale + shift).pow(power)))
+        })
     }
 
     /// `pow(base, scale * x + shift)`. The base is positive; none, or -1, means `e`.
@@ -201,9 +222,15 @@ impl<'g> Tensor<'g> {
     pub fn scaled_exp(self, base: Option<f64>, scale: f64, shift: f64) -> Tensor<'g> {
         self.operator("scaled_exp", || {
             let base = base.filter(|&base| base != -1.0);
-            ensure!(base.is_none_or(|base| base > 0.0), "the base must be positive or -1");
+            ensure!(
+                base.is_none_or(|base| base > 0.0),
+                "the base must be positive or -1"
+            );
             Ok(self.expect_float()?.widened(|x| match base {
-                Some(base) => self.builder().constant_as(base, x.dtype()).pow(x * scale + shift),
+                Some(base) => self
+                    .builder()
+                    .constant_as(base, x.dtype())
+                    .pow(x * scale + shift),
                 None => (x * scale + shift).exp(),
             }))
         })
@@ -215,7 +242,8 @@ impl<'g> Tensor<'g> {
         self.operator("clip", || {
             let min = self.expect_real()?.peer(min)?.expect_scalar("min")?;
             let max = self.peer(max)?.expect_scalar("max")?;
-            self.builder().assert(min.less_equal(max), "min must not exceed max");
+            self.builder()
+                .assert(min.less_equal(max), "min must not exceed max");
             Ok(self.maximum(min).minimum(max))
         })
     }
@@ -254,12 +282,18 @@ impl<'g> Tensor<'g> {
     #[track_caller]
     pub fn elu_with(self, alpha: f64) -> Tensor<'g> {
         // The minimum keeps the side that is not chosen finite, and so its gradient zero.
-        self.operator("elu", || Ok(self.expect_float()?.widened(|x| (x.minimum(0).expm1() * alpha).select(x.less(0), x))))
+        self.operator("elu", || {
+            Ok(self
+                .expect_float()?
+                .widened(|x| (x.minimum(0).expm1() * alpha).select(x.less(0), x)))
+        })
     }
 
     /// `x * sigmoid(beta * x)`.
     #[track_caller]
     pub fn swish_with(self, beta: f64) -> Tensor<'g> {
-        self.operator("swish", || Ok(self.expect_float()?.widened(|x| x * (x * beta).sigmoid())))
+        self.operator("swish", || {
+            Ok(self.expect_float()?.widened(|x| x * (x * beta).sigmoid()))
+        })
     }
 }

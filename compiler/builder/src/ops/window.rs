@@ -19,7 +19,11 @@ pub struct Sliding {
 impl Sliding {
     /// Strides and dilations of 1, and no padding.
     pub fn dense(spatial_axes: usize) -> Sliding {
-        Sliding { strides: vec![1; spatial_axes], dilations: vec![1; spatial_axes], pads: vec![Padding::default(); spatial_axes] }
+        Sliding {
+            strides: vec![1; spatial_axes],
+            dilations: vec![1; spatial_axes],
+            pads: vec![Padding::default(); spatial_axes],
+        }
     }
 
     /// How many positions a window of `size` taps spans along a spatial axis.
@@ -29,13 +33,28 @@ impl Sliding {
 
     /// Checks the settings for data of this rank and windows of these sizes.
     pub(crate) fn check(&self, x: Tensor<'_>, sizes: &[Dim]) -> Result<()> {
-        let counts = [self.strides.len(), self.dilations.len(), self.pads.len(), sizes.len()];
-        ensure!(counts.map(|count| count + 2) == [x.rank(); 4], "the data needs a batch axis, a channel axis and one axis for each window, stride, dilation and padding");
+        let counts = [
+            self.strides.len(),
+            self.dilations.len(),
+            self.pads.len(),
+            sizes.len(),
+        ];
         ensure!(
-            self.strides.iter().chain(&self.dilations).all(|step| (1..=MAX_EXTENT as usize).contains(step)),
+            counts.map(|count| count + 2) == [x.rank(); 4],
+            "the data needs a batch axis, a channel axis and one axis for each window, stride, dilation and padding"
+        );
+        ensure!(
+            self.strides
+                .iter()
+                .chain(&self.dilations)
+                .all(|step| (1..=MAX_EXTENT as usize).contains(step)),
             "strides and dilations must lie between 1 and {MAX_EXTENT}"
         );
-        sizes.iter().try_for_each(|size| x.builder().demand(size - 1, || format!("a window must not be empty, found {sizes:?}")))
+        sizes.iter().try_for_each(|size| {
+            x.builder().demand(size - 1, || {
+                format!("a window must not be empty, found {sizes:?}")
+            })
+        })
     }
 
     /// Pads `x` with `fill`, and demands that a window fits.
@@ -44,7 +63,9 @@ impl Sliding {
         let padded = x.pad_or_crop(&self.pads, fill).ok()?;
         for (axis, size) in sizes.iter().enumerate() {
             let (extent, reach) = (padded.extent(axis + 2), self.reach(axis, size));
-            x.builder().demand(&extent - &reach, || format!("a window that spans {reach} is longer than the padded extent {extent}"))?;
+            x.builder().demand(&extent - &reach, || {
+                format!("a window that spans {reach} is longer than the padded extent {extent}")
+            })?;
         }
         Ok(padded)
     }
@@ -52,7 +73,11 @@ impl Sliding {
 
 fn identity(monoid: Monoid, x: Tensor<'_>) -> Result<Array> {
     ensure!(!x.is_complex(), "expected real elements, found c64");
-    Ok(Array::from_bits(x.dtype(), &[], [monoid.identity(x.dtype())])?)
+    Ok(Array::from_bits(
+        x.dtype(),
+        &[],
+        [monoid.identity(x.dtype())],
+    )?)
 }
 
 impl<'g> Tensor<'g> {
@@ -63,13 +88,33 @@ impl<'g> Tensor<'g> {
     pub fn convolve(self, filter: Tensor<'g>, sliding: &Sliding, groups: usize) -> Tensor<'g> {
         let builder = self.builder();
         builder.operator("convolve", &[self, filter], || {
-            ensure!(filter.rank() == self.rank() && self.rank() >= 2, "the data and the filter must have one rank, of at least 2");
+            ensure!(
+                filter.rank() == self.rank() && self.rank() >= 2,
+                "the data and the filter must have one rank, of at least 2"
+            );
             let padded = sliding.pad(self, &filter.shape()[2..], identity(Monoid::Sum, self)?)?;
-            let filter = filter.with_extent(0, &filter.split_axis(0, Some(groups), None)?.merged(0..2).extent(0));
+            let filter = filter.with_extent(
+                0,
+                &filter
+                    .split_axis(0, Some(groups), None)?
+                    .merged(0..2)
+                    .extent(0),
+            );
             let channels = filter.extent(1) * groups;
-            builder.require_equal(&self.extent(1), &channels, "the data's channels must match the filter's");
-            let convolution = Convolution { strides: sliding.strides.clone(), dilations: sliding.dilations.clone(), groups };
-            Ok(builder.primitive(Op::Convolve(convolution), &[padded.narrowed(1, 0, channels), filter]))
+            builder.require_equal(
+                &self.extent(1),
+                &channels,
+                "the data's channels must match the filter's",
+            );
+            let convolution = Convolution {
+                strides: sliding.strides.clone(),
+                dilations: sliding.dilations.clone(),
+                groups,
+            };
+            Ok(builder.primitive(
+                Op::Convolve(convolution),
+                &[padded.narrowed(1, 0, channels), filter],
+            ))
         })
     }
 
@@ -78,44 +123,93 @@ impl<'g> Tensor<'g> {
     /// The full result has the extents `(n - 1) * stride + reach`. The pads are cut off it, and a
     /// negative pad adds zeros.
     #[track_caller]
-    pub fn convolve_transposed(self, filter: Tensor<'g>, sliding: &Sliding, groups: usize) -> Tensor<'g> {
-        self.builder().operator("convolve_transposed", &[self, filter], || {
-            ensure!(filter.rank() == self.rank() && self.rank() >= 2, "the data and the filter must have one rank, of at least 2");
-            let sizes = &filter.shape()[2..];
-            sliding.check(self, sizes)?;
-            let count = sizes.len();
-            // Output `t * stride + phase` sums `x[t - j] * filter[j * stride + phase]` over `j`, so
-            // each phase is an output channel of one ordinary convolution.
-            let (mut phased, mut inner, mut kept) = (filter.with_extent(0, &self.extent(1)), Sliding::dense(count), Vec::new());
-            for (spatial, size) in sizes.iter().enumerate() {
-                let (axis, stride, reach) = (2 + 2 * spatial, sliding.strides[spatial], sliding.reach(spatial, size));
-                if stride == 1 {
-                    inner.dilations[spatial] = sliding.dilations[spatial];
-                } else {
-                    phased = phased.spread(axis, sliding.dilations[spatial] - 1);
-                    phased = phased.pad_axis(axis, 0, reach.round_up(stride) - phased.extent(axis), 0);
+    pub fn convolve_transposed(
+        self,
+        filter: Tensor<'g>,
+        sliding: &Sliding,
+        groups: usize,
+    ) -> Tensor<'g> {
+        self.builder()
+            .operator("convolve_transposed", &[self, filter], || {
+                ensure!(
+                    filter.rank() == self.rank() && self.rank() >= 2,
+                    "the data and the filter must have one rank, of at least 2"
+                );
+                let sizes = &filter.shape()[2..];
+                sliding.check(self, sizes)?;
+                let count = sizes.len();
+                // Output `t * stride + phase` sums `x[t - j] * filter[j * stride + phase]` over `j`, so
+                // each phase is an output channel of one ordinary convolution.
+                let (mut phased, mut inner, mut kept) = (
+                    filter.with_extent(0, &self.extent(1)),
+                    Sliding::dense(count),
+                    Vec::new(),
+                );
+                for (spatial, size) in sizes.iter().enumerate() {
+                    let (axis, stride, reach) = (
+                        2 + 2 * spatial,
+                        sliding.strides[spatial],
+                        sliding.reach(spatial, size),
+                    );
+                    if stride == 1 {
+                        inner.dilations[spatial] = sliding.dilations[spatial];
+                    } else {
+                        phased = phased.spread(axis, sliding.dilations[spatial] - 1);
+                        phased = phased.pad_axis(
+                            axis,
+                            0,
+                            reach.round_up(stride) - phased.extent(axis),
+                            0,
+                        );
+                    }
+                    phased = phased.split_axis(axis, None, Some(stride))?.reverse(axis);
+                    let (Padding { before, after }, extent) =
+                        (&sliding.pads[spatial], self.extent(2 + spatial));
+                    let length = (&extent - 1) * stride + &reach - before - after;
+                    self.builder().demand(length.clone(), || {
+                        "the padding removes more than there is".to_owned()
+                    })?;
+                    let (first, end) = (
+                        before.floor_div(stride),
+                        (before + &length).ceil_div(stride),
+                    );
+                    let end = if length.bounds().0 > 0 {
+                        end
+                    } else {
+                        end.maximum(&first + 1)
+                    };
+                    inner.pads[spatial] = Padding {
+                        before: reach.ceil_div(stride) - 1 - first,
+                        after: end - extent,
+                    };
+                    kept.push((before.modulo(stride), length));
                 }
-                phased = phased.split_axis(axis, None, Some(stride))?.reverse(axis);
-                let (Padding { before, after }, extent) = (&sliding.pads[spatial], self.extent(2 + spatial));
-                let length = (&extent - 1) * stride + &reach - before - after;
-                self.builder().demand(length.clone(), || "the padding removes more than there is".to_owned())?;
-                let (first, end) = (before.floor_div(stride), (before + &length).ceil_div(stride));
-                let end = if length.bounds().0 > 0 { end } else { end.maximum(&first + 1) };
-                inner.pads[spatial] = Padding { before: reach.ceil_div(stride) - 1 - first, after: end - extent };
-                kept.push((before.modulo(stride), length));
-            }
-            // From `[groups, C / groups, O / groups, (tap, phase)...]` to `[(groups, O / groups, phase...), C / groups, tap...]`.
-            let (taps, phases) = ((0..count).map(|axis| 3 + 2 * axis), (0..count).map(|axis| 4 + 2 * axis));
-            let order = [0, 2].into_iter().chain(phases).chain([1]).chain(taps);
-            let phased = phased.split_axis(0, Some(groups), None)?.permuted(order).merged(0..2 + count);
-            let channels: Vec<Dim> = [filter.extent(1) * groups].into_iter().chain(sliding.strides.iter().map(|&stride| stride.into())).collect();
-            let interleaved = [0, 1].into_iter().chain((0..count).flat_map(|axis| [2 + count + axis, 2 + axis]));
-            let mut result = self.convolve(phased, &inner, groups).regrouped(1..2, &channels).permuted(interleaved);
-            for (axis, (start, length)) in (2..).zip(kept) {
-                result = result.merged(axis..axis + 2).narrowed(axis, start, length);
-            }
-            Ok(result)
-        })
+                // From `[groups, C / groups, O / groups, (tap, phase)...]` to `[(groups, O / groups, phase...), C / groups, tap...]`.
+                let (taps, phases) = (
+                    (0..count).map(|axis| 3 + 2 * axis),
+                    (0..count).map(|axis| 4 + 2 * axis),
+                );
+                let order = [0, 2].into_iter().chain(phases).chain([1]).chain(taps);
+                let phased = phased
+                    .split_axis(0, Some(groups), None)?
+                    .permuted(order)
+                    .merged(0..2 + count);
+                let channels: Vec<Dim> = [filter.extent(1) * groups]
+                    .into_iter()
+                    .chain(sliding.strides.iter().map(|&stride| stride.into()))
+                    .collect();
+                let interleaved = [0, 1]
+                    .into_iter()
+                    .chain((0..count).flat_map(|axis| [2 + count + axis, 2 + axis]));
+                let mut result = self
+                    .convolve(phased, &inner, groups)
+                    .regrouped(1..2, &channels)
+                    .permuted(interleaved);
+                for (axis, (start, length)) in (2..).zip(kept) {
+                    result = result.merged(axis..axis + 2).narrowed(axis, start, length);
+                }
+                Ok(result)
+            })
     }
 
     /// Folds each window over the spatial axes of `[N, C, spatial...]`. Padding has no effect on a result.
@@ -124,8 +218,14 @@ impl<'g> Tensor<'g> {
         self.operator("pool", || {
             let padded = sliding.pad(self, sizes, identity(monoid, self)?)?;
             let mut windows = vec![Window::UNIT; 2];
-            for ((size, &stride), &dilation) in sizes.iter().zip(&sliding.strides).zip(&sliding.dilations) {
-                windows.push(Window { size: size.clone(), stride, dilation });
+            for ((size, &stride), &dilation) in
+                sizes.iter().zip(&sliding.strides).zip(&sliding.dilations)
+            {
+                windows.push(Window {
+                    size: size.clone(),
+                    stride,
+                    dilation,
+                });
             }
             Ok(padded.apply(Op::Pool { monoid, windows }))
         })
@@ -137,10 +237,18 @@ impl<'g> Tensor<'g> {
         self.operator("average_pool", || {
             let x = self.expect_float()?.wide();
             let totals = x.pool(Monoid::Sum, sizes, sliding).ok()?;
-            let means = if sliding.pads.iter().all(|pad| pad.before.bounds().1 <= 0 && pad.after.bounds().1 <= 0) {
+            let means = if sliding
+                .pads
+                .iter()
+                .all(|pad| pad.before.bounds().1 <= 0 && pad.after.bounds().1 <= 0)
+            {
                 totals / sizes.iter().product::<Dim>()
             } else {
-                totals / self.builder().ones((1, 1, &self.shape()[2..]), x.dtype()).pool(Monoid::Sum, sizes, sliding)
+                totals
+                    / self
+                        .builder()
+                        .ones((1, 1, &self.shape()[2..]), x.dtype())
+                        .pool(Monoid::Sum, sizes, sliding)
             };
             Ok(means.cast(self.dtype()))
         })
