@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use crate::convention::{Convention, RSP};
 use crate::machine::{Exit, INTEGER, MASK, Program, VECTOR};
+use crate::spill::Counts;
 use crate::{Error, Features};
 
 /// The unit in which spill slots are numbered.
@@ -63,21 +64,15 @@ impl<'p> Numbered<'p> {
     }
 
     /// With `check`, also proves that every operand receives the right value.
-    pub fn allocate(
-        &self,
-        features: Features,
-        convention: &Convention,
-        check: bool,
-    ) -> Result<Output, Error> {
-        let environment = environment(features, convention);
+    pub fn allocate(&self, environment: &MachineEnv, check: bool) -> Result<Output, Error> {
         let options = RegallocOptions {
             validate_ssa: check,
             ..RegallocOptions::default()
         };
-        let output = regalloc2::run(self, &environment, &options)
+        let output = regalloc2::run(self, environment, &options)
             .map_err(|error| Error::Internal(format!("register allocation: {error:?}")))?;
         if check {
-            let mut checker = Checker::new(self, &environment);
+            let mut checker = Checker::new(self, environment);
             checker.prepare(&output);
             checker
                 .run()
@@ -87,7 +82,16 @@ impl<'p> Numbered<'p> {
     }
 }
 
-fn environment(features: Features, convention: &Convention) -> MachineEnv {
+/// How many registers of each class can be allocated.
+pub fn capacity(environment: &MachineEnv) -> Counts {
+    let (preferred, saved) = (
+        environment.preferred_regs_by_class,
+        environment.non_preferred_regs_by_class,
+    );
+    std::array::from_fn(|class| (preferred[class].len() + saved[class].len()) as usize)
+}
+
+pub fn environment(features: Features, convention: &Convention) -> MachineEnv {
     let mut preferred = [PRegSet::empty(); 3];
     let mut saved = [PRegSet::empty(); 3];
     let vectors = if features.avx512 { 32 } else { 16 };

@@ -27,11 +27,13 @@ pub fn remove(program: &mut Program) {
                     definitions[operand.vreg().vreg()] = Some(definition);
                 }
             });
-            let is_last = index + 1 == body.instructions.len();
-            if instruction.role == Role::Effect || is_last && matches!(body.exit, Exit::Branch(..))
-            {
+            if matches!(instruction.role, Role::Effect | Role::Spill) {
                 pending.push(definition);
             }
+        }
+        if let Exit::Branch(..) = body.exit {
+            let source = body.flags_source(body.instructions.len());
+            pending.extend(source.map(|index| Definition::Instruction { block, index }));
         }
     }
 
@@ -54,10 +56,8 @@ pub fn remove(program: &mut Program) {
                 instruction
                     .operands(|operand| pending.extend(definitions[operand.vreg().vreg()].take()));
                 if instruction.role == Role::ReadsFlags {
-                    pending.push(Definition::Instruction {
-                        block,
-                        index: index - 1,
-                    });
+                    let source = blocks[block].flags_source(index);
+                    pending.extend(source.map(|index| Definition::Instruction { block, index }));
                 }
             }
             Definition::Parameter { block, index } => {

@@ -8,7 +8,7 @@ use crate::allocate::Numbered;
 use crate::encode::{Assembler, Location, Operand, named};
 use crate::frame::Frame;
 use crate::layout::{self, Chunk, Reference};
-use crate::machine::{Argument, Base, Exit, INTEGER, Instruction, Program, Role, VECTOR};
+use crate::machine::{Argument, Base, Exit, Instruction, Program, Role, copy_of};
 use crate::{Code, Error, Features};
 
 struct Emitter<'a> {
@@ -72,11 +72,7 @@ impl Emitter<'_> {
         let Some(register) = from.as_reg().or(to.as_reg()).filter(|_| from != to) else {
             return Ok(());
         };
-        let (mnemonic, bytes) = match register.class() {
-            INTEGER => (Mnemonic::Mov, 8),
-            VECTOR => (Mnemonic::Vmovaps, self.vector_bytes),
-            _ => (Mnemonic::Kmovw, 2),
-        };
+        let (mnemonic, bytes) = copy_of(register.class(), self.vector_bytes);
         if from.is_reg() && to.is_reg() {
             self.moves += 1;
         } else {
@@ -142,6 +138,7 @@ impl Emitter<'_> {
         let predicate = instruction
             .predicate
             .map(|predicate| (next(2), predicate.zeroing));
+        self.spills += usize::from(instruction.is_transfer());
         match instruction.role {
             Role::Parameters => {}
             Role::Gather => self.gather(instruction.mnemonic, &operands)?,

@@ -1,13 +1,12 @@
 //! Chooses which operand each fused multiply-add overwrites: one that dies there, if any does.
 
-use regalloc2::{OperandKind, VReg};
-use rustc_hash::FxHashSet;
+use regalloc2::VReg;
 use smallvec::smallvec;
 
-use crate::machine::{Argument, Block, Instruction, Program, Role, VECTOR};
+use crate::liveness::Liveness;
+use crate::machine::{Argument, Instruction, Program, Role};
 
-pub fn choose_forms(program: &mut Program) {
-    let live_out = vectors_live_out(program);
+pub fn choose_forms(program: &mut Program, liveness: &Liveness) {
     // The block in which the backward walk last met a use of each register.
     let mut used_later_in = vec![usize::MAX; program.register_count];
     for (index, block) in program.blocks.iter_mut().enumerate() {
@@ -16,7 +15,7 @@ pub fn choose_forms(program: &mut Program) {
         }
         for instruction in block.instructions.iter_mut().rev() {
             choose_form(instruction, |name| {
-                used_later_in[name.vreg()] != index && !live_out.contains(&(index, name))
+                used_later_in[name.vreg()] != index && !liveness.live_out[index].contains_key(&name)
             });
             instruction.operands(|operand| used_later_in[operand.vreg().vreg()] = index);
         }
@@ -56,41 +55,4 @@ fn choose_form(instruction: &mut Instruction, dies: impl Fn(VReg) -> bool) {
         rest[1]
     ];
     instruction.role = Role::Pure;
-}
-
-/// The pairs of a block and a vector register that is live on entry to one of its successors.
-fn vectors_live_out(program: &Program) -> FxHashSet<(usize, VReg)> {
-    let mut defined_in = vec![0; program.register_count];
-    let mut foreign_uses = Vec::new();
-    for (index, block) in program.blocks.iter().enumerate() {
-        visit_registers(block, |name, kind| match kind {
-            OperandKind::Def => defined_in[name.vreg()] = index,
-            OperandKind::Use if name.class() == VECTOR && defined_in[name.vreg()] != index => {
-                foreign_uses.push((index, name));
-            }
-            OperandKind::Use => {}
-        });
-    }
-    let predecessors = program.predecessors();
-    let mut live_out = FxHashSet::default();
-    while let Some((block, name)) = foreign_uses.pop() {
-        for &predecessor in &predecessors[block] {
-            if live_out.insert((predecessor, name)) && defined_in[name.vreg()] != predecessor {
-                foreign_uses.push((predecessor, name));
-            }
-        }
-    }
-    live_out
-}
-
-fn visit_registers(block: &Block, mut visit: impl FnMut(VReg, OperandKind)) {
-    for &parameter in &block.parameters {
-        visit(parameter, OperandKind::Def);
-    }
-    for instruction in &block.instructions {
-        instruction.operands(|operand| visit(operand.vreg(), operand.kind()));
-    }
-    for &argument in &block.arguments {
-        visit(argument, OperandKind::Use);
-    }
 }

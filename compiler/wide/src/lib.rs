@@ -4,6 +4,9 @@
 //! rebuilt at each use, and addresses, single-use loads and splats of loads become memory operands.
 //! Nothing is hoisted or shared: that is the caller's job.
 //!
+//! The stages are `select`, `dead`, `fused`, `spill`, `allocate`, `emit` and `layout`. Blocks keep
+//! their layout order, with cold ones last, and spills stay out of a loop best if it is contiguous.
+//!
 //! # Accepted input
 //!
 //! A function takes up to four `i64` parameters, returns nothing and calls only [`Intrinsic`]s. Its
@@ -25,6 +28,7 @@
 //! | vectors | `vconst`, `splat`, `scalar_to_vector`, `insertlane`, `extractlane`, `bitselect`, `vany_true`, `vall_true`, `vhigh_bits` |
 //!
 //! All of these work at both levels and for both lane widths, unless an intrinsic says otherwise.
+//! A frame holds at most 1 MiB.
 //! The code never traps: division by zero gives zero and a remainder of zero, and `i64::MIN / -1`
 //! wraps. Memory need not be aligned.
 //!
@@ -46,8 +50,10 @@ mod frame;
 mod fused;
 mod intrinsic;
 mod layout;
+mod liveness;
 mod machine;
 mod select;
+mod spill;
 
 use cranelift_codegen::ir::Function;
 
@@ -74,7 +80,7 @@ pub struct Code {
     pub bytes: Vec<u8>,
     /// How many of `bytes` are instructions.
     pub text_size: usize,
-    /// How many stores to and loads from spill slots the register allocator added.
+    /// How many stores to and loads from spill slots there are.
     pub spills: usize,
     /// How many copies between registers the register allocator added.
     pub moves: usize,
@@ -120,9 +126,14 @@ fn lower(function: &Function, features: Features, check: bool) -> Result<Code, E
     let convention = convention::Convention::of(&function.signature)?;
     let mut program = select::select(function, features, &convention)?;
     dead::remove(&mut program);
-    fused::choose_forms(&mut program);
+    let liveness = liveness::Liveness::new(&program);
+    fused::choose_forms(&mut program, &liveness);
+    let environment = allocate::environment(features, &convention);
+    if spill::relieve(&mut program, &liveness, allocate::capacity(&environment)) {
+        dead::remove(&mut program);
+    }
     let numbered = allocate::Numbered::new(&program);
-    let allocation = numbered.allocate(features, &convention, check)?;
+    let allocation = numbered.allocate(&environment, check)?;
     let frame = frame::Frame::new(&program, &allocation, &convention)?;
     emit::emit(&program, &numbered, &allocation, &frame, features)
 }

@@ -5,7 +5,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use iced_x86::Mnemonic;
-use regalloc2::{Operand, PReg, RegClass, VReg};
+use regalloc2::{Operand, OperandKind, PReg, RegClass, VReg};
 use smallvec::SmallVec;
 
 /// General-purpose registers.
@@ -14,6 +14,15 @@ pub const INTEGER: RegClass = RegClass::Int;
 pub const VECTOR: RegClass = RegClass::Float;
 /// AVX-512 mask registers. Bits above a mask's lane count are unspecified.
 pub const MASK: RegClass = RegClass::Vector;
+
+/// The instruction that copies a whole register of `class`, and how many bytes that is.
+pub fn copy_of(class: RegClass, vector_bytes: u32) -> (Mnemonic, u32) {
+    match class {
+        INTEGER => (Mnemonic::Mov, 8),
+        VECTOR => (Mnemonic::Vmovaps, vector_bytes),
+        MASK => (Mnemonic::Kmovw, 2),
+    }
+}
 
 /// The low `bytes` of a virtual register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,8 +126,12 @@ pub enum Role {
     Pure,
     /// Stays even if nothing reads its outputs.
     Effect,
-    /// Reads the flags, and so needs the instruction before it. Moves and spills keep the flags.
+    /// Reads the flags, and so needs the instruction before it, spills and reloads aside.
     ReadsFlags,
+    /// Stores a register in its spill slot.
+    Spill,
+    /// Loads a register from its spill slot.
+    Reload,
     /// Defines the function's parameters and takes no bytes.
     Parameters,
     /// `result, factor, factor, addend`, until its destination is chosen. The mnemonics are the
@@ -145,6 +158,10 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    pub fn is_transfer(&self) -> bool {
+        matches!(self.role, Role::Spill | Role::Reload)
+    }
+
     /// Visits the registers in the order of the arguments, then the write mask.
     pub fn operands(&self, mut visit: impl FnMut(Operand)) {
         for argument in &self.arguments {
@@ -172,6 +189,32 @@ impl Instruction {
         }
         if let Some(predicate) = self.predicate {
             visit(Operand::reg_use(predicate.mask));
+        }
+    }
+
+    pub fn rename_inputs(&mut self, rename: impl Fn(VReg) -> VReg) {
+        let update = |name: &mut VReg| *name = rename(*name);
+        for argument in &mut self.arguments {
+            match argument {
+                Argument::Read(input) | Argument::Modify { input, .. } => update(&mut input.name),
+                Argument::ReadFixed(name, _) => update(name),
+                Argument::Memory(Memory { address, .. }) => {
+                    if let Base::Register(base) = &mut address.base {
+                        update(base);
+                    }
+                    if let Some(index) = &mut address.index {
+                        update(&mut index.name);
+                    }
+                }
+                Argument::Write(_)
+                | Argument::WriteEarly(_)
+                | Argument::WriteFixed(..)
+                | Argument::Same
+                | Argument::Immediate(_) => {}
+            }
+        }
+        if let Some(predicate) = &mut self.predicate {
+            update(&mut predicate.mask);
         }
     }
 }
@@ -204,6 +247,31 @@ pub struct Block {
     pub arguments: Vec<VReg>,
 }
 
+impl Block {
+    /// Visits every use and definition, with the number of instructions that have run by then.
+    pub fn visit_registers(&self, mut visit: impl FnMut(usize, VReg, OperandKind)) {
+        for &parameter in &self.parameters {
+            visit(0, parameter, OperandKind::Def);
+        }
+        for (index, instruction) in self.instructions.iter().enumerate() {
+            instruction.operands(|operand| {
+                let position = index + usize::from(operand.kind() == OperandKind::Def);
+                visit(position, operand.vreg(), operand.kind());
+            });
+        }
+        for &argument in &self.arguments {
+            visit(self.instructions.len(), argument, OperandKind::Use);
+        }
+    }
+
+    /// The instruction whose flags the one at `index`, or the exit, reads.
+    pub fn flags_source(&self, index: usize) -> Option<usize> {
+        self.instructions[..index]
+            .iter()
+            .rposition(|instruction| !instruction.is_transfer())
+    }
+}
+
 /// A function whose blocks are in their final order. A branch's targets have no other predecessor.
 #[derive(Debug, Default)]
 pub struct Program {
@@ -213,7 +281,7 @@ pub struct Program {
     pub register_count: usize,
     /// The widest vector in use, which is the width of vector moves and spills.
     pub vector_bytes: u32,
-    /// The room that stack slots take at the bottom of the frame.
+    /// The room that stack slots and planned spills take at the bottom of the frame.
     pub slot_bytes: u32,
 }
 

@@ -262,3 +262,42 @@ fn stack_slots_are_aligned_and_apart() {
         );
     }
 }
+
+/// Sums twenty words that are all live at once, which evicts everything else, and then `last`.
+fn crowded_sum(b: &mut Builder, input: Value, last: Value) -> Value {
+    let words: Vec<_> = (0..20).map(|index| b.load(I64, input, index * 8)).collect();
+    let sum = words
+        .into_iter()
+        .reduce(|sum, word| b.ins().iadd(sum, word));
+    b.ins().iadd(sum.unwrap(), last)
+}
+
+#[test]
+fn a_value_spilled_on_one_path_is_also_spilled_on_a_later_one() {
+    for &level in LEVELS.iter() {
+        let kernel = Kernel::new(level, |b, [output, input, skips, start]| {
+            // A value from a finished loop is stored where it is evicted, not where it is defined.
+            let two = b.integer(2);
+            let value = b.repeat(two, &[start], |b, _, carried| vec![b.offset(carried[0], 1)])[0];
+            let [early, late, join, tail] = [(); 4].map(|()| b.create_block());
+            b.ins().brif(skips, late, &[], early, &[]);
+            b.switch_to_block(early);
+            let sum = crowded_sum(b, input, value);
+            b.store(sum, output, 0);
+            b.ins().jump(join, &[]);
+            b.switch_to_block(join);
+            b.store(value, output, 0);
+            b.ins().jump(tail, &[]);
+            // This arm is laid out after the join that it leads to.
+            b.switch_to_block(late);
+            b.ins().jump(join, &[]);
+            b.switch_to_block(tail);
+            let sum = crowded_sum(b, input, value);
+            b.store(sum, output, 8);
+        });
+        for (skips, start) in [(1, 1000), (0, 2000), (1, 3000)] {
+            let output = kernel.run(16, &pack(I64, &[1; 20]), [skips, start as i64]);
+            assert_eq!(unpack(I64, &output), [start + 2, start + 22]);
+        }
+    }
+}

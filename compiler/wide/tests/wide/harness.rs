@@ -40,11 +40,8 @@ pub fn runs(features: Features) -> bool {
         && (vnni || !features.vnni)
         && (has!("avx512bf16") || !features.bf16);
     if !runs {
-        writeln!(
-            std::io::stderr(),
-            "not tested: this processor cannot run {features:?}"
-        )
-        .unwrap();
+        let mut stderr = std::io::stderr();
+        writeln!(stderr, "not tested: this processor cannot run {features:?}").unwrap();
     }
     runs
 }
@@ -179,6 +176,39 @@ impl Builder<'_> {
         self.switch_to_block(exit);
         carried[1..].to_vec()
     }
+
+    /// As [`Self::repeat`], but if `rotated`, with a guard in front and the test at the bottom.
+    pub fn repeat_either(
+        &mut self,
+        rotated: bool,
+        count: Value,
+        initial: &[Value],
+        body: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        if !rotated {
+            return self.repeat(count, initial, body);
+        }
+        let [inside, exit] = [(); 2].map(|()| self.create_block());
+        let initial = [&[self.integer(0)], initial].concat();
+        for (&value, block) in initial
+            .iter()
+            .flat_map(|value| [(value, inside), (value, exit)])
+        {
+            let ty = self.type_of(value);
+            self.append_block_param(block, ty);
+        }
+        self.ins()
+            .brif(count, inside, &passed(&initial), exit, &passed(&initial));
+        self.switch_to_block(inside);
+        let carried = self.block_params(inside).to_vec();
+        let mut next = body(self, carried[0], &carried[1..]);
+        next.insert(0, self.offset(carried[0], 1));
+        let more = self.ins().icmp(IntCC::SignedLessThan, next[0], count);
+        self.ins()
+            .brif(more, inside, &passed(&next), exit, &passed(&next));
+        self.switch_to_block(exit);
+        self.block_params(exit)[1..].to_vec()
+    }
 }
 
 pub fn passed(values: &[Value]) -> Vec<BlockArg> {
@@ -227,6 +257,10 @@ impl Kernel {
     pub fn of(function: &Function, features: Features) -> Self {
         let code = compile_checked(function, features)
             .unwrap_or_else(|error| panic!("{error}\n{features:?}\n{function}"));
+        Self::place(code)
+    }
+
+    pub fn place(code: Code) -> Self {
         let mut memory = MmapMut::map_anon(code.bytes.len()).unwrap();
         memory.copy_from_slice(&code.bytes);
         Self {

@@ -4,6 +4,7 @@
 
 mod control;
 mod convert;
+mod differential;
 mod floats;
 mod harness;
 mod integers;

@@ -1,11 +1,11 @@
 //! The shape of the code in the loops that decide speed.
 
-use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::types::{F32, F32X8, F32X16, I32X16, I64};
 use cranelift_codegen::ir::{Function, InstBuilder, Type, Value};
 use tensorlift_wide::{Code, Intrinsic, compile_checked};
 
-use crate::harness::{AVX2, AVX512, Builder, Kernel, function, pack, passed, runs, unpack};
+use crate::harness::{AVX2, AVX512, Builder, Kernel, function, pack, runs, unpack};
 
 /// The instructions from the target of the first backward jump to that jump.
 fn inner_loop(code: &Code) -> Vec<String> {
@@ -36,35 +36,6 @@ fn mnemonics(lines: &[String]) -> String {
         .join(" ")
 }
 
-/// As [`Builder::repeat`], with a guard in front and the test at the bottom.
-fn repeat_rotated(
-    b: &mut Builder,
-    count: Value,
-    initial: &[Value],
-    body: impl FnOnce(&mut Builder, Value, &[Value]) -> Vec<Value>,
-) -> Vec<Value> {
-    let [inside, exit] = [(); 2].map(|()| b.create_block());
-    let initial = [&[b.integer(0)], initial].concat();
-    for (&value, block) in initial
-        .iter()
-        .flat_map(|value| [(value, inside), (value, exit)])
-    {
-        let ty = b.type_of(value);
-        b.append_block_param(block, ty);
-    }
-    b.ins()
-        .brif(count, inside, &passed(&initial), exit, &passed(&initial));
-    b.switch_to_block(inside);
-    let carried = b.block_params(inside).to_vec();
-    let mut next = body(b, carried[0], &carried[1..]);
-    next.insert(0, b.offset(carried[0], 1));
-    let more = b.ins().icmp(IntCC::SignedLessThan, next[0], count);
-    b.ins()
-        .brif(more, inside, &passed(&next), exit, &passed(&next));
-    b.switch_to_block(exit);
-    b.block_params(exit)[1..].to_vec()
-}
-
 /// Sums outer products, `tiles` times over. Each step of the input is its vectors, then its row factors.
 fn tile(ty: Type, rows: usize, columns: usize, rotated: bool) -> Function {
     let bytes = ty.bytes() as usize;
@@ -88,11 +59,7 @@ fn tile(ty: Type, rows: usize, columns: usize, rotated: bool) -> Function {
                 next[rows * columns] = b.offset(pointer, (columns * bytes + rows * 4) as i64);
                 next
             };
-            let sums = if rotated {
-                repeat_rotated(b, depth, &initial, step)
-            } else {
-                b.repeat(depth, &initial, |b, index, carried| step(b, index, carried))
-            };
+            let sums = b.repeat_either(rotated, depth, &initial, step);
             for (index, &sum) in sums[..rows * columns].iter().enumerate() {
                 let zero = b.constant(ty, &vec![0; bytes / 4]);
                 let result = b.call(Intrinsic::Max, &[sum, zero], ty);
@@ -217,6 +184,88 @@ fn regular_permutations_take_one_instruction() {
         let code = compile_checked(&function, AVX512).unwrap();
         assert!(
             code.disassemble().contains(expected) && code.bytes.len() == code.text_size,
+            "{}",
+            code.disassemble()
+        );
+    }
+}
+
+/// A convolution's nest: strided rows, a loop over taps around the tile's, and an epilogue that
+/// needs more registers of both kinds than there are.
+fn crowded_tile(ty: Type, rows: usize, columns: usize, rotated: bool) -> Function {
+    let bytes = ty.bytes() as usize;
+    function(|b, [output, input, depth, tiles]| {
+        let strides: Vec<_> = (0..14).map(|index| b.load(I64, input, index * 8)).collect();
+        let scales: Vec<_> = (0..6)
+            .map(|index| b.load(ty, input, index * bytes))
+            .collect();
+        b.repeat_either(rotated, tiles, &[], |b, tile, _| {
+            let zeros = vec![b.constant(ty, &vec![0; bytes / 4]); rows * columns];
+            let sums = b.repeat_either(rotated, strides[0], &zeros, |b, tap, sums| {
+                let [left, right] = [1, 2].map(|index| {
+                    let offset = b.ins().imul(tap, strides[index]);
+                    b.ins().iadd(input, offset)
+                });
+                let mut starts = vec![left];
+                for row in 1..rows.min(8) {
+                    starts.push(b.ins().iadd(starts[row - 1], strides[3]));
+                }
+                let initial = [sums, &[right]].concat();
+                let results = b.repeat_either(rotated, depth, &initial, |b, step, carried| {
+                    let (mut next, right) = (carried.to_vec(), carried[rows * columns]);
+                    let vectors: Vec<_> = (0..columns)
+                        .map(|column| b.load(ty, right, column * bytes))
+                        .collect();
+                    let four = b.integer(4);
+                    let offset = b.ins().imul(step, four);
+                    for (row, sums) in next.chunks_mut(columns).take(rows).enumerate() {
+                        let address = b.ins().iadd(starts[row % 8], offset);
+                        let factor = b.load(F32, address, row / 8 * 256);
+                        let factor = b.ins().splat(ty, factor);
+                        for (sum, &vector) in sums.iter_mut().zip(&vectors) {
+                            *sum = b.ins().fma(factor, vector, *sum);
+                        }
+                    }
+                    next[rows * columns] = b.offset(right, (columns * bytes) as i64);
+                    next
+                });
+                results[..rows * columns].to_vec()
+            });
+            for (index, &sum) in sums.iter().enumerate() {
+                let terms: Vec<_> = scales
+                    .iter()
+                    .map(|&scale| b.ins().fmul(sum, scale))
+                    .collect();
+                let result = terms
+                    .into_iter()
+                    .fold(sum, |result, term| b.ins().fma(result, sum, term));
+                let offset = b.ins().imul(tile, strides[index % strides.len()]);
+                let address = b.ins().iadd(output, offset);
+                b.store(result, address, 0);
+            }
+            Vec::new()
+        });
+    })
+}
+
+#[test]
+fn pressure_around_a_tile_stays_out_of_it() {
+    let cases = [
+        (AVX512, F32X16, 6, 4),
+        (AVX512, F32X16, 8, 3),
+        (AVX512, F32X16, 14, 2),
+        (AVX2, F32X8, 6, 2),
+        (AVX2, F32X8, 4, 3),
+    ];
+    for ((level, ty, rows, columns), rotated) in cases
+        .into_iter()
+        .flat_map(|case| [(case, false), (case, true)])
+    {
+        let code = compile_checked(&crowded_tile(ty, rows, columns, rotated), level).unwrap();
+        assert!(code.spills > 0);
+        assert_eq!(
+            inner_loop(&code).len(),
+            columns + rows + rows * columns + 4,
             "{}",
             code.disassemble()
         );
