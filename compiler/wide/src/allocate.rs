@@ -166,6 +166,10 @@ impl regalloc2::Function for Numbered<'_> {
         PRegSet::empty()
     }
 
+    fn is_block_cold(&self, block: Block) -> bool {
+        self.program.blocks[block.index()].cold
+    }
+
     fn num_vregs(&self) -> usize {
         self.program.register_count
     }

@@ -56,6 +56,7 @@ pub fn emit(
             bytes: emitter.assembler.take(),
             references: std::mem::take(&mut emitter.references),
             exit: block.exit,
+            cold: block.cold,
         });
     }
     let (bytes, text_size) = layout::link(chunks, &program.constants);

@@ -25,6 +25,8 @@ pub struct Flow<'f> {
     /// The one value that a block parameter can take, where there is only one.
     copies: SecondaryMap<Value, Option<Value>>,
     pub uses: SecondaryMap<Value, u32>,
+    /// The blocks marked as cold, and those that are entered only from cold ones.
+    cold: SecondaryMap<Block, bool>,
     /// Whether a value is passed to a block parameter.
     pub carried: SecondaryMap<Value, bool>,
 }
@@ -36,11 +38,15 @@ impl<'f> Flow<'f> {
             nodes: Vec::new(),
             copies: SecondaryMap::new(),
             uses: SecondaryMap::new(),
+            cold: SecondaryMap::new(),
             carried: SecondaryMap::new(),
         };
         let order = flow.order(entry);
         let mut incoming: SecondaryMap<Block, SmallVec<[Edge; 2]>> = SecondaryMap::new();
         for &block in &order {
+            // Only the edges from earlier blocks are known yet, so a loop takes after its entry.
+            let inherits = incoming[block].iter().all(|edge| flow.cold[edge.0]);
+            flow.cold[block] = block != entry && (inherits || function.layout.is_cold(block));
             for position in 0..flow.successors(block).len() {
                 incoming[flow.target((block, position))].push((block, position));
             }
@@ -58,6 +64,13 @@ impl<'f> Flow<'f> {
             value = original;
         }
         value
+    }
+
+    pub fn is_cold(&self, node: Node) -> bool {
+        match node {
+            Node::Block(block) => self.cold[block],
+            Node::Edge(edge) => self.cold[edge.0] || self.cold[self.target(edge)],
+        }
     }
 
     pub fn target(&self, (block, position): Edge) -> Block {
@@ -95,7 +108,7 @@ impl<'f> Flow<'f> {
         let layout = &self.function.layout;
         let mut rank = SecondaryMap::new();
         for (position, block) in layout.blocks().enumerate() {
-            rank[block] = (layout.is_cold(block), position);
+            rank[block] = position;
         }
         let mut seen = SecondaryMap::new();
         seen[entry] = true;

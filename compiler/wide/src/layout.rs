@@ -36,6 +36,7 @@ pub struct Chunk {
     pub bytes: Vec<u8>,
     pub references: Vec<Reference>,
     pub exit: Exit,
+    pub cold: bool,
 }
 
 struct Jump {
@@ -169,7 +170,7 @@ fn rotate_loops(chunks: &mut [Chunk]) {
     }
 }
 
-/// The reachable chunks, with the jumps that falling through does not replace.
+/// The reachable chunks, cold ones last, with the jumps that falling through does not replace.
 fn pieces(chunks: &[Chunk]) -> Vec<Piece> {
     let mut reached = vec![false; chunks.len()];
     let mut pending = vec![0];
@@ -178,12 +179,12 @@ fn pieces(chunks: &[Chunk]) -> Vec<Piece> {
             pending.extend(chunks[index].exit.targets());
         }
     }
-    let order: Vec<usize> = (0..chunks.len()).filter(|&index| reached[index]).collect();
+    let mut order: Vec<usize> = (0..chunks.len()).filter(|&index| reached[index]).collect();
 
     // A loop is innermost if no other loop has closed since its head.
     let mut aligned = vec![false; chunks.len()];
     let mut last_closed = None;
-    for &index in &order {
+    for &index in order.iter().filter(|&&index| !chunks[index].cold) {
         for &head in chunks[index]
             .exit
             .targets()
@@ -195,13 +196,14 @@ fn pieces(chunks: &[Chunk]) -> Vec<Piece> {
         }
     }
 
+    order.sort_by_key(|&index| chunks[index].cold);
     let piece = |(position, &chunk): (usize, &usize)| {
         let next = order.get(position + 1).copied();
         let mut jumps: SmallVec<[Jump; 2]> = match chunks[chunk].exit {
             Exit::Return => smallvec![],
             Exit::Jump(target) => smallvec![Jump::new(None, target)],
             Exit::Branch(condition, [taken, otherwise])
-                if Some(taken) == next || otherwise <= chunk =>
+                if Some(taken) == next || otherwise <= chunk && !chunks[taken].cold =>
             {
                 smallvec![
                     Jump::new(Some(condition.complement()), otherwise),

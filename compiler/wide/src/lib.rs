@@ -5,7 +5,7 @@
 //! Nothing is hoisted or shared: that is the caller's job.
 //!
 //! The stages are `select`, `dead`, `fused`, `spill`, `allocate`, `emit` and `layout`. Blocks keep
-//! their layout order, with cold ones last, and spills stay out of a loop best if it is contiguous.
+//! their layout order, except that cold ones go last. Spills stay out of a loop best if it is contiguous.
 //!
 //! # Accepted input
 //!

@@ -245,6 +245,8 @@ pub struct Block {
     pub exit: Exit,
     /// The values of the target's parameters, if `exit` is a jump.
     pub arguments: Vec<VReg>,
+    /// Whether it rarely runs. It keeps its place until its bytes are laid out.
+    pub cold: bool,
 }
 
 impl Block {
@@ -272,7 +274,7 @@ impl Block {
     }
 }
 
-/// A function whose blocks are in their final order. A branch's targets have no other predecessor.
+/// A function whose blocks follow their dominators. A branch's targets have no other predecessor.
 #[derive(Debug, Default)]
 pub struct Program {
     pub blocks: Vec<Block>,

@@ -153,6 +153,7 @@ pub fn select(
             instructions,
             exit,
             arguments,
+            cold: selector.flow.is_cold(node),
         });
     }
     Ok(selector.program)

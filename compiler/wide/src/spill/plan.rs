@@ -85,11 +85,11 @@ impl Planner<'_> {
             .map(|(&value, &distance)| (distance, value))
             .collect();
         live.sort_unstable();
-        let parameters = &self.program.blocks[block].parameters;
+        let blocks = &self.program.blocks;
+        let parameters = &blocks[block].parameters;
         let loop_end = self.liveness.loop_ends[block];
         // Nothing can be stored on a branch's edge, so its target keeps all that it holds.
-        let branches =
-            |&source: &usize| matches!(self.program.blocks[source].exit, Exit::Branch(..));
+        let branches = |&source: &usize| matches!(blocks[source].exit, Exit::Branch(..));
         let mut room = if sources.iter().any(branches) {
             [usize::MAX; 3]
         } else {
@@ -100,9 +100,10 @@ impl Planner<'_> {
             // At its fullest, a loop has only so much room beside its own values.
             let own = match loop_end {
                 Some(end) => {
-                    let peak = self.uses[block..=end]
-                        .iter()
-                        .map(|uses| uses.peak[class as usize])
+                    let usual =
+                        (block..=end).filter(|&inner| inner == block || !blocks[inner].cold);
+                    let peak = usual
+                        .map(|inner| self.uses[inner].peak[class as usize])
                         .max();
                     peak.unwrap_or(0)
                         - live
@@ -118,7 +119,10 @@ impl Planner<'_> {
             *room = room.saturating_sub(own);
         }
         for (next_use, value) in live {
-            let mut arrivals = (sources.iter().filter(|&&source| source < block))
+            // Other predecessors adapt to these when they leave.
+            let leads =
+                |&&source: &&usize| source < block && (blocks[block].cold || !blocks[source].cold);
+            let mut arrivals = (sources.iter().filter(leads))
                 .map(|&source| self.exits[source].iter().find(|held| held.value == value));
             let stored = arrivals
                 .clone()
@@ -227,13 +231,15 @@ impl Planner<'_> {
         }
     }
 
-    /// Stores a value where it is defined, unless that is in a loop that has been left since.
+    /// Stores a value where it is defined, unless that runs more often than the current block.
     fn store(&mut self, held: Held) {
         if held.stored {
             return;
         }
         let (defined_in, _) = self.liveness.definitions[held.value.vreg()];
-        if self.block <= self.liveness.enclosing_ends[defined_in] {
+        if self.block <= self.liveness.enclosing_ends[defined_in]
+            && !self.program.blocks[self.block].cold
+        {
             self.plan.stored_early[held.value.vreg()] = true;
         }
         self.transfer(Transfer::Spill(held.value));

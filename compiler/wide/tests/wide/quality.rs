@@ -271,3 +271,39 @@ fn pressure_around_a_tile_stays_out_of_it() {
         );
     }
 }
+
+#[test]
+fn a_cold_block_keeps_its_code_and_its_spills_out_of_the_loop() {
+    let function = function(|b, [output, input, count, rarely]| {
+        let factors: Vec<_> = (0..8)
+            .map(|index| b.load(F32X8, input, index * 32))
+            .collect();
+        let sums = b.repeat_either(true, count, &factors[..1], |b, _, sums| {
+            let sum = factors
+                .iter()
+                .fold(sums[0], |sum, &factor| b.ins().fadd(sum, factor));
+            let [cold, join] = [(); 2].map(|()| b.create_block());
+            b.set_cold_block(cold);
+            b.ins().brif(rarely, cold, &[], join, &[]);
+            b.switch_to_block(cold);
+            let crowd: Vec<_> = (0..14)
+                .map(|index| b.load(F32X8, input, index * 32))
+                .collect();
+            for (index, &value) in crowd.iter().enumerate() {
+                b.store(value, output, index * 32);
+            }
+            b.ins().jump(join, &[]);
+            b.switch_to_block(join);
+            vec![sum]
+        });
+        b.store(sums[0], output, 0);
+    });
+    let code = compile_checked(&function, AVX2).unwrap();
+    assert!(code.spills > 0);
+    assert_eq!(
+        mnemonics(&inner_loop(&code)),
+        "vaddps ".repeat(8) + "test jne lea cmp jl",
+        "{}",
+        code.disassemble()
+    );
+}
