@@ -1,0 +1,115 @@
+//! Compiled code and weights, shared by threads.
+
+use std::ffi::CStr;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use crate::abi::{self, Fault};
+use crate::description::Reader;
+use crate::{Description, Error, Pool, Session};
+
+/// Keeps a model's code and weights in memory until it is dropped.
+pub trait Backing: Send + Sync {
+    /// The descriptor, of [`abi::VERSION`], inside that memory.
+    fn descriptor(&self) -> *const abi::Descriptor;
+
+    /// Writes the model as a shared object.
+    fn write_to(&self, sink: &mut dyn Write) -> io::Result<()>;
+}
+
+/// A model that is ready to run, whether loaded or just compiled.
+///
+/// Clones share the code and the weights, which are freed with the last clone or session.
+#[derive(Clone)]
+pub struct Model(Arc<Shared>);
+
+struct Shared {
+    description: Description,
+    functions: Vec<(abi::QueryFn, abi::CallFn)>,
+    backing: Box<dyn Backing>,
+}
+
+impl Model {
+    /// Wraps mapped code, and checks that this processor can run it.
+    ///
+    /// # Safety
+    ///
+    /// The descriptor, and the code that it leads to, must follow [`abi`] while `backing` lives.
+    pub unsafe fn from_backing(backing: Box<dyn Backing>) -> Result<Model, Error> {
+        // SAFETY: the caller vouches for the descriptor.
+        let reader = unsafe { Reader::new(&*backing.descriptor()) };
+        let model = Model(Arc::new(Shared {
+            description: reader.description(),
+            functions: reader.functions(),
+            backing,
+        }));
+        // SAFETY: this function uses only what every processor of the architecture has.
+        model.check(unsafe { (model.descriptor().check_cpu)() })?;
+        Ok(model)
+    }
+
+    /// Entry points, states, metadata and requirements.
+    #[inline]
+    pub fn description(&self) -> &Description {
+        &self.0.description
+    }
+
+    /// A session with fresh states, on the threads of [`Pool::global`].
+    pub fn session(&self) -> Result<Session, Error> {
+        self.session_with(Pool::global())
+    }
+
+    /// A session with fresh states, on the threads of `pool`.
+    pub fn session_with(&self, pool: Pool) -> Result<Session, Error> {
+        Session::new(self.clone(), pool)
+    }
+
+    /// Writes the model as a shared object, straight from the memory or the file that it runs from.
+    pub fn write_to(&self, sink: &mut dyn Write) -> io::Result<()> {
+        self.0.backing.write_to(sink)
+    }
+
+    /// The shared object, for [`Model::from_bytes`].
+    pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.write_to(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// The C interface, for hosts that manage all memory themselves.
+    pub fn descriptor(&self) -> &abi::Descriptor {
+        // SAFETY: `from_backing`'s caller vouched for it while the backing lives.
+        unsafe { &*self.0.backing.descriptor() }
+    }
+
+    #[inline]
+    pub(crate) fn functions(&self, entry: usize) -> (abi::QueryFn, abi::CallFn) {
+        self.0.functions[entry]
+    }
+
+    /// Turns a status of this model into a result.
+    #[inline]
+    pub fn check(&self, status: abi::Status) -> Result<(), Error> {
+        if status == 0 {
+            return Ok(());
+        }
+        Err(self.error(status))
+    }
+
+    #[cold]
+    fn error(&self, status: abi::Status) -> Error {
+        // SAFETY: `message` gives a string inside the model for any number.
+        let message = unsafe { CStr::from_ptr((self.descriptor().message)(status)) };
+        Error::Fault {
+            fault: Fault::of(status).unwrap_or(Fault::Check),
+            message: message.to_string_lossy().into(),
+        }
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let name = &self.description().name;
+        formatter.debug_tuple("Model").field(name).finish()
+    }
+}

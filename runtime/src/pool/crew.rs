@@ -1,0 +1,231 @@
+//! The running threads of a pool.
+//!
+//! The caller never waits for a worker to wake: it steals whatever has not been started.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::lane::{Lane, Share};
+use crate::abi::Task;
+
+/// After this long, a waiting thread offers its core to others between looks.
+const SPIN: Duration = Duration::from_micros(20);
+/// After this long, an idle worker sleeps.
+const DOZE: Duration = Duration::from_micros(500);
+
+#[derive(Clone, Copy)]
+pub struct Job {
+    task: Task,
+    arguments: *const c_void,
+    tasks: i64,
+    workers: usize,
+}
+
+impl Job {
+    /// There are at least as many tasks as workers.
+    pub fn new(task: Task, arguments: *const c_void, tasks: i64, workers: usize) -> Job {
+        Job {
+            task,
+            arguments,
+            tasks,
+            workers,
+        }
+    }
+
+    fn portion(&self, worker: usize) -> Portion {
+        let whole = 0..self.tasks;
+        let tasks = part(&whole, worker..worker + 1, self.workers);
+        Portion {
+            task: self.task,
+            arguments: self.arguments,
+            units: (tasks.end - tasks.start).min(Share::UNITS.into()) as u8,
+            tasks,
+        }
+    }
+}
+
+/// The `chosen` ones of `count` nearly equal parts of `whole`.
+fn part(whole: &Range<i64>, chosen: Range<usize>, count: usize) -> Range<i64> {
+    let (length, count) = (whole.end - whole.start, count as i64);
+    let (size, rest) = (length / count, length % count);
+    let boundary = |index: i64| whole.start + index * size + index.min(rest);
+    boundary(chosen.start as i64)..boundary(chosen.end as i64)
+}
+
+/// The tasks that a share's units stand for.
+struct Portion {
+    task: Task,
+    arguments: *const c_void,
+    tasks: Range<i64>,
+    units: u8,
+}
+
+/// All that a worker needs to start, in one cache line that it watches.
+#[derive(Default)]
+#[repr(C, align(128))]
+struct Desk {
+    lane: Lane,
+    /// Written before the lane is published, and read only by the holder of a claim on it.
+    portion: UnsafeCell<Option<Portion>>,
+    asleep: AtomicBool,
+}
+
+// SAFETY: the portion is written only while no claim exists, since a job ends after its last claim.
+// Its pointer is meant for any thread.
+unsafe impl Sync for Desk {}
+// SAFETY: as for `Sync`.
+unsafe impl Send for Desk {}
+
+/// Keeps a value off its neighbours' cache lines, which are fetched in pairs.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
+struct Office {
+    desks: Box<[Desk]>,
+    closing: AtomicBool,
+    /// How many units of the present job the workers other than the caller have finished.
+    finished: Apart<AtomicUsize>,
+}
+
+pub struct Crew {
+    office: Arc<Office>,
+    threads: Vec<JoinHandle<()>>,
+    busy: AtomicBool,
+    round: AtomicU64,
+}
+
+impl Crew {
+    pub fn start(workers: usize) -> Crew {
+        let office = Arc::new(Office {
+            desks: (0..workers).map(|_| Desk::default()).collect(),
+            closing: AtomicBool::new(false),
+            finished: Apart::default(),
+        });
+        // If the system refuses a thread, its share is stolen like that of a late one.
+        let threads = (1..workers).map_while(|worker| {
+            let office = office.clone();
+            let builder = thread::Builder::new().name(format!("tensorlift-{worker}"));
+            builder.spawn(move || office.serve(worker)).ok()
+        });
+        Crew {
+            threads: threads.collect(),
+            office,
+            busy: AtomicBool::new(false),
+            round: AtomicU64::new(0),
+        }
+    }
+
+    /// Runs the whole job, or returns `false` at once if another is running.
+    ///
+    /// # Safety
+    ///
+    /// The job's task may be called from any thread, for its tasks and its workers.
+    pub unsafe fn try_run(&self, job: Job) -> bool {
+        if self.busy.swap(true, Acquire) {
+            return false;
+        }
+        let office = &*self.office;
+        let round = Share::next_round(self.round.load(Relaxed));
+        self.round.store(round, Relaxed);
+        office.finished.0.store(0, Relaxed);
+        let mut units = 0;
+        for (worker, desk) in office.desks[..job.workers].iter().enumerate() {
+            let portion = job.portion(worker);
+            let share = Share::new(round, job.workers, portion.units);
+            units += usize::from(portion.units);
+            // SAFETY: the last job has ended, so nobody holds a claim, and `busy` keeps other callers out.
+            unsafe { *desk.portion.get() = Some(portion) };
+            desk.lane.publish(share);
+            if desk.asleep.load(SeqCst) && desk.asleep.swap(false, SeqCst) {
+                self.threads[worker - 1].thread().unpark();
+            }
+        }
+        let theirs = units - office.work(0, round, job.workers);
+        poll(Duration::MAX, || office.finished.0.load(Acquire) == theirs);
+        self.busy.store(false, Release);
+        true
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.office.closing.store(true, SeqCst);
+        for worker in &self.threads {
+            worker.thread().unpark();
+        }
+        for worker in self.threads.drain(..) {
+            // A worker runs nothing that can panic.
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Office {
+    fn serve(&self, worker: usize) {
+        let desk = &self.desks[worker];
+        let mut round = 0;
+        while !self.closing.load(SeqCst) {
+            let called = || desk.lane.peek().round != round || self.closing.load(SeqCst);
+            if !poll(DOZE, called) {
+                desk.asleep.store(true, SeqCst);
+                if !called() {
+                    thread::park();
+                }
+                desk.asleep.store(false, SeqCst);
+            }
+            let share = desk.lane.peek();
+            round = share.round;
+            let units = self.work(worker, round, share.workers);
+            if units > 0 {
+                self.finished.0.fetch_add(units, Release);
+            }
+        }
+    }
+
+    /// Works through the worker's own share and then the others'. Returns how many units it ran.
+    fn work(&self, worker: usize, round: u64, workers: usize) -> usize {
+        let mut done = 0;
+        for owner in (worker..workers).chain(0..worker) {
+            let desk = &self.desks[owner];
+            while let Some(units) = desk.lane.claim(round, owner == worker) {
+                // SAFETY: the claim keeps the job from ending, and so the portion from changing.
+                let portion = unsafe { &*desk.portion.get() }.as_ref();
+                let portion = portion.expect("a portion is set before its share is published");
+                let units = units.start.into()..units.end.into();
+                done += units.len();
+                let tasks = part(&portion.tasks, units, portion.units.into());
+                // SAFETY: `try_run`'s caller vouched for the task. These tasks were claimed once, and
+                // only the job's own workers are told its round.
+                unsafe { (portion.task)(portion.arguments, tasks.start, tasks.end, worker as i64) };
+            }
+        }
+        done
+    }
+}
+
+/// Waits without sleeping until `ready`, or returns `false` after `limit`.
+fn poll(limit: Duration, ready: impl Fn() -> bool) -> bool {
+    let mut start = None;
+    loop {
+        for _ in 0..64 {
+            if ready() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        let waited = start.get_or_insert_with(Instant::now).elapsed();
+        if waited > limit {
+            return false;
+        }
+        if waited > SPIN {
+            thread::yield_now();
+        }
+    }
+}
