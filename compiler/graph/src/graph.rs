@@ -171,6 +171,16 @@ impl Graph {
         self.open[depth - 1].nodes.extend(last);
     }
 
+    /// Gives a node another operation of the same type. Its users and its region stay.
+    pub fn redefine(&mut self, value: Value, op: Op, operands: &[Value]) -> Result<(), TypeError> {
+        let (ty, node) = (self.infer(&op, operands)?, &mut self.nodes[value.index()]);
+        if ty != node.ty {
+            return Err(TypeError(format!("expected {}, found {ty}", node.ty)));
+        }
+        (node.op, node.operands) = (op, operands.to_vec());
+        Ok(())
+    }
+
     /// Replaces a node's label.
     pub fn relabel(&mut self, value: Value, label: Label) {
         self.nodes[value.index()].label = label;
