@@ -34,6 +34,14 @@ pub(crate) struct Inner {
     pub call: Option<Site>,
     pub depth: usize,
     pub error: Option<Error>,
+    pub state_names: FxHashMap<String, usize>,
+    /// By state.
+    pub trainable: Vec<bool>,
+    pub unnamed_states: usize,
+    /// Each state that was asked for, and whether by name.
+    pub made_states: Vec<(usize, bool)>,
+    /// Those that an abandoned loop body made, for its next attempt to take over.
+    pub offered_states: Vec<(usize, bool)>,
     entry: Signature,
     symbols: FxHashMap<String, Symbol>,
 }
@@ -266,8 +274,21 @@ impl Builder {
         result.filter(|_| succeeded)
     }
 
+    /// Like [`Builder::attempt`], but also returns the error, which stays pending.
     #[track_caller]
-    pub(crate) fn enter(&self, operator: &'static str, operands: &[Tensor<'_>]) -> Result<()> {
+    pub(crate) fn fallible<T>(
+        &self,
+        name: &'static str,
+        operands: &[Tensor<'_>],
+        body: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let result = self.attempt(name, operands, body);
+        self.status()
+            .map(|()| result.expect("an attempt fails only with an error pending"))
+    }
+
+    #[track_caller]
+    fn enter(&self, operator: &'static str, operands: &[Tensor<'_>]) -> Result<()> {
         let mut inner = self.inner.borrow_mut();
         inner.depth += 1;
         if inner.depth == 1 {
@@ -285,7 +306,7 @@ impl Builder {
     }
 
     /// Whether no error is pending.
-    pub(crate) fn leave(&self) -> bool {
+    fn leave(&self) -> bool {
         let mut inner = self.inner.borrow_mut();
         inner.depth -= 1;
         if inner.depth == 0 {
@@ -312,9 +333,14 @@ impl Builder {
 
     /// Runs a closure of the operator's caller, whose own operators then report their own lines.
     pub(crate) fn callback<T>(&self, body: impl FnOnce() -> T) -> T {
+        let outermost = self.inner.borrow().depth == 1;
+        self.suspended(outermost, body)
+    }
+
+    /// Runs `body`, if asked as though no operator were running.
+    pub(crate) fn suspended<T>(&self, suspend: bool, body: impl FnOnce() -> T) -> T {
         let mut inner = self.inner.borrow_mut();
-        let suspended =
-            (inner.depth == 1).then(|| (std::mem::take(&mut inner.depth), inner.call.take()));
+        let suspended = suspend.then(|| (std::mem::take(&mut inner.depth), inner.call.take()));
         drop(inner);
         let result = body();
         if let Some((depth, call)) = suspended {

@@ -154,7 +154,7 @@ impl<'g> Tensor<'g> {
     #[track_caller]
     fn bind_elements(self, name: &str, min: i64) -> Result<Vec<Dim>> {
         let builder = self.builder();
-        let dims = builder.attempt("to_dims", &[self], || {
+        builder.fallible("to_dims", &[self], || {
             self.expect_integer()?;
             if let Some(dims) = self.as_dims() {
                 for dim in dims.iter().filter(|_| min == 0) {
@@ -197,8 +197,7 @@ impl<'g> Tensor<'g> {
             let level = inner.level();
             inner.scopes[level].bound.insert(key, dims.clone());
             Ok(dims)
-        });
-        builder.status().map(|()| dims.unwrap_or_default())
+        })
     }
 
     /// Demands that the shape equals `shape`, and gives the tensor under that spelling of it.

@@ -1,6 +1,7 @@
 //! Adds primitives to open regions, folding the small ones.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorlift_graph::{Dim, Op, Region, Value};
@@ -37,7 +38,14 @@ pub(crate) enum Origin {
     Folded(Op, Vec<Value>),
     /// The node passes no gradient on.
     Stop,
+    /// The caller's rule gives the gradients of these inputs. The flags say which of them, and last
+    /// whether the node itself, are complex.
+    Custom(Rc<GradientRule>, Vec<Value>, Vec<bool>),
 }
+
+/// From the inputs, the output and its gradient to one gradient per input.
+pub(crate) type GradientRule =
+    dyn for<'g> Fn(&[Tensor<'g>], Tensor<'g>, Tensor<'g>) -> Vec<Tensor<'g>>;
 
 impl Inner {
     pub fn open_scope(&mut self, is_loop: bool) {
@@ -144,6 +152,14 @@ impl Builder {
             let value = self.inner.borrow_mut().add_folded(op, operands)?;
             Ok(self.tensor(value))
         })
+    }
+
+    /// Builds something in the open region at `level`, where it runs before the regions inside that one.
+    pub(crate) fn at_level<T>(&self, level: usize, body: impl FnOnce() -> T) -> T {
+        let hidden = self.inner.borrow_mut().scopes.split_off(level + 1);
+        let result = body();
+        self.inner.borrow_mut().scopes.extend(hidden);
+        result
     }
 
     /// Adds a node to the innermost region without folding it.

@@ -1,10 +1,12 @@
 //! The operators, as functions over the primitives.
 
 pub(crate) mod binary;
+pub(crate) mod image;
 mod index;
 pub(crate) mod matmul;
 pub(crate) mod norm;
 mod overload;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
 mod shape;
 mod slice;

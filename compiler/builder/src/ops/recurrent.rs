@@ -1,0 +1,469 @@
+//! Recurrent cells, and loops over sequences.
+
+use tensorlift_graph::Dim;
+
+use crate::error::{ensure, invalid};
+use crate::{Builder, Result, Step, Tensor};
+
+/// An elementwise function inside a recurrent cell.
+pub type Activation<'a, 'g> = &'a dyn Fn(Tensor<'g>) -> Tensor<'g>;
+
+/// The arithmetic of one LSTM step, for any gate order and activations.
+#[derive(Clone, Copy)]
+pub struct LstmGates<'a, 'g> {
+    /// `[4H, P]`: multiplies the previous output.
+    pub recurrent: Tensor<'g>,
+    /// Which of the four blocks hold the input gate, the candidate, the forget gate and the output gate.
+    pub blocks: [usize; 4],
+    /// `[H]` each: weigh the cell into the input, forget and output gates.
+    pub peepholes: Option<[Tensor<'g>; 3]>,
+    /// Makes the forget gate one minus the input gate.
+    pub coupled: bool,
+    /// For the gates, for the candidate, and for the cell on its way out.
+    pub activations: [Activation<'a, 'g>; 3],
+}
+
+/// The arithmetic of one GRU step, with blocks in the order update, reset, candidate.
+#[derive(Clone, Copy)]
+pub struct GruGates<'a, 'g> {
+    /// `[3H, H]`: multiplies the previous output.
+    pub recurrent: Tensor<'g>,
+    /// Applies the reset gate after the candidate's recurrent product instead of before it.
+    pub linear_before_reset: bool,
+    /// `[H]`: is added to the candidate's recurrent product.
+    pub candidate_bias: Option<Tensor<'g>>,
+    /// For the gates and for the candidate.
+    pub activations: [Activation<'a, 'g>; 2],
+}
+
+impl<'g> Tensor<'g> {
+    /// The product with the transpose of `weight`.
+    fn project(self, weight: Tensor<'g>) -> Tensor<'g> {
+        self.matmul(weight.transpose(..))
+    }
+
+    /// `count` blocks of `width` along `axis`, from block `first`.
+    fn blocks(self, axis: i64, first: usize, count: usize, width: &Dim) -> Tensor<'g> {
+        self.narrow(axis, width * first, width * count)
+    }
+}
+
+impl<'g> LstmGates<'_, 'g> {
+    /// The next cell and output, given the input's `[B, 4H]` product with its weight, plus all biases.
+    pub fn step(
+        &self,
+        projected: Tensor<'g>,
+        cell: Tensor<'g>,
+        output: Tensor<'g>,
+    ) -> (Tensor<'g>, Tensor<'g>) {
+        let ([gate, squash_in, squash_out], width) = (self.activations, cell.dim(-1));
+        let sums = (output.project(self.recurrent) + projected).with_extent(-1, &(&width * 4));
+        let [input, candidate, forget, emit] =
+            self.blocks.map(|block| sums.blocks(-1, block, 1, &width));
+        let peep = |sum: Tensor<'g>, position: usize, cell: Tensor<'g>| {
+            gate(
+                self.peepholes
+                    .map_or(sum, |weights| sum + weights[position] * cell),
+            )
+        };
+        let input = peep(input, 0, cell);
+        let forget = if self.coupled {
+            1 - input
+        } else {
+            peep(forget, 1, cell)
+        };
+        let cell = forget * cell + input * squash_in(candidate);
+        (cell, peep(emit, 2, cell) * squash_out(cell))
+    }
+}
+
+impl<'g> GruGates<'_, 'g> {
+    /// The next output, given the input's `[B, 3H]` product with its weight, plus the other biases.
+    pub fn step(&self, projected: Tensor<'g>, output: Tensor<'g>) -> Tensor<'g> {
+        let ([gate, squash], width) = (self.activations, output.dim(-1));
+        let (projected, recurrent) = (
+            projected.with_extent(-1, &(&width * 3)),
+            self.recurrent.with_extent(0, &(&width * 3)),
+        );
+        let products = output.project(recurrent.blocks(
+            0,
+            0,
+            if self.linear_before_reset { 3 } else { 2 },
+            &width,
+        ));
+        let [update, reset] = [0, 1].map(|block| {
+            gate(projected.blocks(-1, block, 1, &width) + products.blocks(-1, block, 1, &width))
+        });
+        let biased =
+            |product: Tensor<'g>| self.candidate_bias.map_or(product, |bias| product + bias);
+        let remembered = match self.linear_before_reset {
+            true => reset * biased(products.blocks(-1, 2, 1, &width)),
+            false => biased((reset * output).project(recurrent.blocks(0, 2, 1, &width))),
+        };
+        update * output + (1 - update) * squash(projected.blocks(-1, 2, 1, &width) + remembered)
+    }
+}
+
+/// One step of [`Builder::recur`]: from an item and the states to an output and the next states.
+pub type Cell<'a, 'g> = &'a dyn Fn(Tensor<'g>, &[Tensor<'g>]) -> (Tensor<'g>, Vec<Tensor<'g>>);
+
+impl Builder {
+    /// Runs `cell` over `[T, B, ...]` items from `[B, width]` states, and gives the `[T, B, width]`
+    /// outputs and the last states. With `reverse` it starts at the last item.
+    ///
+    /// From position `lengths[b]` on, item `b` keeps its states and its outputs are zero.
+    #[track_caller]
+    pub fn recur<'g>(
+        &'g self,
+        items: Tensor<'g>,
+        initial: &[Tensor<'g>],
+        lengths: Option<Tensor<'g>>,
+        reverse: bool,
+        cell: Cell<'_, 'g>,
+    ) -> Result<(Tensor<'g>, Vec<Tensor<'g>>)> {
+        self.fallible("recur", &[&[items], initial].concat(), || {
+            let orient = |sequence: Tensor<'g>| {
+                if reverse {
+                    sequence.reverse(0)
+                } else {
+                    sequence
+                }
+            };
+            let mut sequences = vec![orient(items)];
+            if let Some(lengths) = lengths {
+                let (lengths, steps) = (
+                    lengths.expect_index()?.with_shape(&[items.dim(1)]).to_i64(),
+                    items.dim(0),
+                );
+                self.assert(
+                    lengths.greater_equal(0) & lengths.less_equal(&steps),
+                    "a sequence length is out of range",
+                );
+                sequences.push(orient(
+                    self.iota(steps, lengths.dtype())
+                        .expand_dims(1)
+                        .less(lengths)
+                        .expand_dims(2),
+                ));
+            }
+            let repeated = self.scan_lists(initial, &sequences, &mut |states, items| {
+                let (output, next) = cell(items[0], states);
+                let masked = |new: Tensor<'g>, old: Tensor<'g>| {
+                    items.get(1).map_or(new, |&live| new.select(live, old))
+                };
+                let next = next
+                    .iter()
+                    .zip(states)
+                    .map(|(&new, &old)| masked(new.with_shape(&old.shape()), old));
+                Ok(Step {
+                    next: next.collect(),
+                    stacked: vec![masked(output, output.zeros_like())],
+                })
+            })?;
+            Ok((orient(repeated.stacked[0]), repeated.last))
+        })
+    }
+}
+
+/// The kind of a recurrent cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RnnMode {
+    /// Gate blocks in the order input, candidate, forget, output. The state is the cell and then the output.
+    Lstm,
+    /// Gate blocks in the order update, reset, candidate.
+    Gru,
+    /// A GRU that applies its reset gate after the candidate's recurrent product.
+    GruLbr,
+}
+
+/// The weights and settings of a recurrent cell of width `H`, for inputs of width `I` and outputs of width `P`.
+#[derive(Clone, Copy, Debug)]
+pub struct RnnParameters<'g> {
+    /// `[4H, I + P]` for an LSTM and `[3H, I + H]` for a GRU.
+    pub weight: Tensor<'g>,
+    /// One per row of the weight. For [`RnnMode::GruLbr`] a fourth block may bias the candidate's recurrent product.
+    pub bias: Option<Tensor<'g>>,
+    /// `[P, H]`: projects an LSTM's output.
+    pub projection: Option<Tensor<'g>>,
+    /// `[P]`: is added after the projection.
+    pub projection_bias: Option<Tensor<'g>>,
+    /// The share of the previous cell that an LSTM's state keeps.
+    pub zoneout_cell: f64,
+    /// The share of the previous output that an LSTM's state keeps.
+    pub zoneout_output: f64,
+    /// Is added to an LSTM's forget gate. The default is 1.
+    pub forget_bias: f64,
+}
+
+impl<'g> RnnParameters<'g> {
+    /// A weight and perhaps a bias, with default settings.
+    pub fn new(weight: impl Into<Tensor<'g>>, bias: Option<Tensor<'g>>) -> RnnParameters<'g> {
+        RnnParameters {
+            weight: weight.into(),
+            bias,
+            projection: None,
+            projection_bias: None,
+            zoneout_cell: 0.0,
+            zoneout_output: 0.0,
+            forget_bias: 1.0,
+        }
+    }
+}
+
+/// A cell whose parameters are checked, with the products of all its inputs taken ahead.
+struct Layer<'g> {
+    mode: RnnMode,
+    parameters: RnnParameters<'g>,
+    projected: Tensor<'g>,
+    recurrent: Tensor<'g>,
+    candidate_bias: Option<Tensor<'g>>,
+    /// The width of each part of the state.
+    widths: Vec<Dim>,
+}
+
+impl<'g> Layer<'g> {
+    fn new(mode: RnnMode, inputs: Tensor<'g>, parameters: RnnParameters<'g>) -> Result<Layer<'g>> {
+        let RnnParameters {
+            weight,
+            mut bias,
+            projection,
+            projection_bias,
+            zoneout_cell,
+            zoneout_output,
+            forget_bias,
+        } = parameters;
+        let (builder, is_lstm) = (inputs.builder(), mode == RnnMode::Lstm);
+        let [rows, _] = inputs
+            .expect_float()?
+            .peer(weight)?
+            .expect_shape("the weight")?;
+        ensure!(
+            is_lstm || (projection.is_none() && zoneout_cell == 0.0 && zoneout_output == 0.0),
+            "only an LSTM takes a projection or zoneout"
+        );
+        ensure!(
+            projection.is_some() || projection_bias.is_none(),
+            "a projection bias needs a projection"
+        );
+        ensure!(
+            [zoneout_cell, zoneout_output]
+                .iter()
+                .all(|rate| (0.0..=1.0).contains(rate)),
+            "zoneout rates must lie in [0, 1]"
+        );
+        let width = weight
+            .split_axis(0, Some(if is_lstm { 4 } else { 3 }), None)?
+            .extent(1);
+        let (input_width, output_width) = (
+            inputs.dim(-1),
+            projection.map_or(width.clone(), |projection| projection.dim(0)),
+        );
+        projection.inspect(|projection| {
+            _ = projection.with_shape(&[output_width.clone(), width.clone()])
+        });
+        let parts = weight.split_sizes(&[input_width, output_width.clone()], 1);
+        let mut candidate_bias = None;
+        if let Some(both) =
+            bias.filter(|bias| mode == RnnMode::GruLbr && bias.shape() == [&width * 4])
+        {
+            (bias, candidate_bias) = (
+                Some(both.blocks(0, 0, 3, &width)),
+                Some(both.blocks(0, 3, 1, &width)),
+            );
+        }
+        if is_lstm && forget_bias != 0.0 {
+            let extra = builder
+                .constant_as([0.0, 0.0, forget_bias, 0.0], inputs.dtype())
+                .repeated(1, width.clone())
+                .flatten()
+                .retyped(std::slice::from_ref(&rows));
+            bias = Some(bias.map_or(extra, |bias| bias.with_shape(&[rows]) + extra));
+        }
+        let projected = inputs.project(parts[0]).plus_bias(bias, -1)?;
+        let widths = if is_lstm {
+            vec![width, output_width]
+        } else {
+            vec![width]
+        };
+        Ok(Layer {
+            mode,
+            parameters,
+            projected,
+            recurrent: parts[1],
+            candidate_bias,
+            widths,
+        })
+    }
+
+    /// The parts of a `[batch, total width]` state, or zeros.
+    fn states(&self, state: Option<Tensor<'g>>, batch: Dim) -> Result<Vec<Tensor<'g>>> {
+        let shape = [batch, self.widths.iter().sum()];
+        let state = state.unwrap_or_else(|| {
+            self.projected
+                .builder()
+                .zeros(&shape[..], self.projected.dtype())
+        });
+        Ok(self
+            .projected
+            .peer(state)?
+            .with_shape(&shape)
+            .split_sizes(&self.widths, 1))
+    }
+
+    fn step(&self, projected: Tensor<'g>, states: &[Tensor<'g>]) -> (Tensor<'g>, Vec<Tensor<'g>>) {
+        let (recurrent, parameters) = (self.recurrent, &self.parameters);
+        if self.mode != RnnMode::Lstm {
+            let gates = GruGates {
+                recurrent,
+                linear_before_reset: self.mode == RnnMode::GruLbr,
+                candidate_bias: self.candidate_bias,
+                activations: [&Tensor::sigmoid, &Tensor::tanh],
+            };
+            let output = gates.step(projected, states[0]);
+            return (output, vec![output]);
+        }
+        let gates = LstmGates {
+            recurrent,
+            blocks: [0, 1, 2, 3],
+            peepholes: None,
+            coupled: false,
+            activations: [&Tensor::sigmoid, &Tensor::tanh, &Tensor::tanh],
+        };
+        let (cell, output) = gates.step(projected, states[0], states[1]);
+        let output = parameters.projection.map_or(output, |projection| {
+            output.fully_connected(projection.transpose(..), parameters.projection_bias)
+        });
+        let blend = |new: Tensor<'g>, old: Tensor<'g>, rate: f64| {
+            if rate == 0.0 {
+                new
+            } else {
+                new * (1.0 - rate) + old * rate
+            }
+        };
+        (
+            output,
+            vec![
+                blend(cell, states[0], parameters.zoneout_cell),
+                blend(output, states[1], parameters.zoneout_output),
+            ],
+        )
+    }
+}
+
+impl<'g> Tensor<'g> {
+    /// Defines an operator that gives an output and a state.
+    #[track_caller]
+    fn recurrent(
+        self,
+        name: &'static str,
+        body: impl FnOnce() -> Result<(Tensor<'g>, Tensor<'g>)>,
+    ) -> (Tensor<'g>, Tensor<'g>) {
+        self.builder()
+            .attempt(name, &[self], body)
+            .unwrap_or([self.builder().failed(); 2].into())
+    }
+
+    /// One step on a `[B, I]` input. Gives the output and the new state.
+    #[track_caller]
+    pub fn rnn_cell(
+        self,
+        mode: RnnMode,
+        state: Tensor<'g>,
+        parameters: RnnParameters<'g>,
+    ) -> (Tensor<'g>, Tensor<'g>) {
+        self.recurrent("rnn_cell", || {
+            let [batch, _] = self.expect_shape("the input")?;
+            let layer = Layer::new(mode, self, parameters)?;
+            let (output, states) = layer.step(layer.projected, &layer.states(Some(state), batch)?);
+            Ok((output, self.builder().concat(&states, 1)))
+        })
+    }
+
+    /// [`Tensor::rnn_cell`] of an LSTM, whose state is `[B, H + P]`.
+    #[track_caller]
+    pub fn lstm_cell(
+        self,
+        state: Tensor<'g>,
+        parameters: RnnParameters<'g>,
+    ) -> (Tensor<'g>, Tensor<'g>) {
+        self.recurrent("lstm_cell", || {
+            Ok(self.rnn_cell(RnnMode::Lstm, state, parameters))
+        })
+    }
+
+    /// [`Tensor::rnn_cell`] of a GRU, whose state is `[B, H]`.
+    #[track_caller]
+    pub fn gru_cell(
+        self,
+        state: Tensor<'g>,
+        weight: impl Into<Tensor<'g>>,
+        bias: Option<Tensor<'g>>,
+        linear_before_reset: bool,
+    ) -> (Tensor<'g>, Tensor<'g>) {
+        let mode = if linear_before_reset {
+            RnnMode::GruLbr
+        } else {
+            RnnMode::Gru
+        };
+        self.recurrent("gru_cell", || {
+            Ok(self.rnn_cell(mode, state, RnnParameters::new(weight, bias)))
+        })
+    }
+
+    /// Steps through `[B, T, I]`, or `[T, I]` as one item, from a zero state by default. Gives all
+    /// outputs, `[B, T, P]`, and the last state.
+    #[track_caller]
+    pub fn rnn(
+        self,
+        mode: RnnMode,
+        parameters: RnnParameters<'g>,
+        initial: Option<Tensor<'g>>,
+    ) -> (Tensor<'g>, Tensor<'g>) {
+        self.recurrent("rnn", || self.pass(mode, parameters, initial, false))
+    }
+
+    /// Two passes of [`Tensor::rnn`] from zero states, the second backward in time. Outputs and states are joined.
+    #[track_caller]
+    pub fn bidirectional_rnn(
+        self,
+        mode: RnnMode,
+        forward: RnnParameters<'g>,
+        backward: RnnParameters<'g>,
+    ) -> (Tensor<'g>, Tensor<'g>) {
+        self.recurrent("bidirectional_rnn", || {
+            let (forward, backward) = (
+                self.pass(mode, forward, None, false)?,
+                self.pass(mode, backward, None, true)?,
+            );
+            Ok((
+                forward.0.concat(backward.0, 2),
+                forward.1.concat(backward.1, 1),
+            ))
+        })
+    }
+
+    fn pass(
+        self,
+        mode: RnnMode,
+        parameters: RnnParameters<'g>,
+        initial: Option<Tensor<'g>>,
+        reverse: bool,
+    ) -> Result<(Tensor<'g>, Tensor<'g>)> {
+        let time_first = match self.rank() {
+            2 => self.expand_dims(1),
+            3 => self.permuted([1, 0, 2]),
+            _ => return Err(invalid!("the input must have rank 2 or 3")),
+        };
+        let layer = Layer::new(mode, time_first, parameters)?;
+        let initial = layer.states(initial, time_first.extent(1))?;
+        let (outputs, states) =
+            self.builder()
+                .recur(layer.projected, &initial, None, reverse, &|item, states| {
+                    layer.step(item, states)
+                })?;
+        Ok((
+            outputs.permuted([1, 0, 2]),
+            self.builder().concat(&states, 1),
+        ))
+    }
+}
