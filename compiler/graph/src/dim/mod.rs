@@ -14,6 +14,8 @@ pub use functions::DimFunction;
 pub use symbol::{MAX_EXTENT, Symbol};
 
 /// A polynomial over [`Atom`]s. Equal polynomials compare equal; arithmetic wraps like `i64`.
+///
+/// Bounds and proofs speak of the polynomial as stored, so they say nothing once a coefficient has wrapped.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Dim {
     /// Sorted by factors, which are distinct and not empty.

@@ -54,6 +54,16 @@ impl Expression {
         }
     }
 
+    /// An estimate from above of the coefficients, which `Dim` needs to fit `i64`.
+    fn weight(&self) -> u64 {
+        match self {
+            Expression::Number(number) => number.unsigned_abs().max(1),
+            Expression::Symbol(_) => 1,
+            Expression::Binary(Operator::Mul | Operator::Mod, a, b) => a.weight().saturating_mul(b.weight()),
+            Expression::Binary(_, a, b) => a.weight().saturating_add(b.weight()),
+        }
+    }
+
     /// `None` outside what `Dim` promises: overflow, a divisor below 1, extents that do not broadcast.
     fn direct(&self, values: &[i64]) -> Option<i64> {
         let (operator, a, b) = match self {
@@ -88,6 +98,7 @@ fn expressions() -> impl Strategy<Value = Expression> {
         (prop::sample::select(operators), inner.clone(), inner)
             .prop_map(|(operator, a, b)| Expression::Binary(operator, a.into(), b.into()))
     })
+    .prop_filter("a coefficient wraps", |expression| expression.weight() < 1 << 62)
 }
 
 fn assignments() -> impl Strategy<Value = Vec<[i64; 5]>> {
@@ -134,6 +145,7 @@ proptest! {
 
     #[test]
     fn substitution_is_evaluation(outer in expressions(), inner in expressions(), cases in assignments()) {
+        prop_assume!(outer.weight().saturating_mul(inner.weight()) < 1 << 62);
         let replacement = inner.symbolic(&dims());
         let dim = outer.symbolic(&dims()).with(&symbols()[1], &replacement);
         for values in cases {
