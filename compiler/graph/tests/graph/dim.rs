@@ -59,7 +59,9 @@ impl Expression {
         match self {
             Expression::Number(number) => number.unsigned_abs().max(1),
             Expression::Symbol(_) => 1,
-            Expression::Binary(Operator::Mul | Operator::Mod, a, b) => a.weight().saturating_mul(b.weight()),
+            Expression::Binary(Operator::Mul | Operator::Mod, a, b) => {
+                a.weight().saturating_mul(b.weight())
+            }
             Expression::Binary(_, a, b) => a.weight().saturating_add(b.weight()),
         }
     }
@@ -98,7 +100,9 @@ fn expressions() -> impl Strategy<Value = Expression> {
         (prop::sample::select(operators), inner.clone(), inner)
             .prop_map(|(operator, a, b)| Expression::Binary(operator, a.into(), b.into()))
     })
-    .prop_filter("a coefficient wraps", |expression| expression.weight() < 1 << 62)
+    .prop_filter("a coefficient wraps", |expression| {
+        expression.weight() < 1 << 62
+    })
 }
 
 fn assignments() -> impl Strategy<Value = Vec<[i64; 5]>> {

@@ -1,0 +1,209 @@
+//! Merges chains of additions and multiplications by constants, of which batch norm is one.
+
+use tensorlift_graph::{Array, Dim, Graph, Op, Pass, Scalar, Value};
+
+use super::inspect::{before_broadcast, stored};
+use super::rounding::is_precise;
+use super::uses::Sensitivity;
+use super::{Rewriter, Uses};
+
+/// The largest offset that may be carried past a later step. `(x - mean) * scale` is exact near the
+/// mean, while `x * scale - mean * scale` is off by a last place of the offset.
+const MAX_OFFSET: f64 = 32.0;
+
+/// The same after a sum of products, which is already off by a last place of its own size.
+const MAX_OFFSET_AFTER_PRODUCT: f64 = 4096.0;
+
+/// The largest factor by which a step may grow values, so that merging moves no overflow into view.
+const MAX_SCALE: f64 = (1 << 20) as f64;
+
+/// The most steps merged at once, so that a long chain that stays is not walked again and again.
+const MAX_STEPS: usize = 16;
+
+/// `x * scale + offset`, with one pair for each element of `shape`, which broadcasts to that of `x`.
+#[derive(Clone)]
+struct Affine {
+    shape: Vec<usize>,
+    pairs: Vec<(f64, f64)>,
+}
+
+impl Affine {
+    /// What `value` does to its operand `x`, if the others are constants.
+    fn of(graph: &Graph, value: Value, x: Value) -> Option<Affine> {
+        let (&Op::Map(function), operands) = (&graph[value].op, &graph[value].operands[..]) else {
+            return None;
+        };
+        let step = |constant: Value, pair: fn(f64) -> (f64, f64)| {
+            let array = before_broadcast(graph, constant)?;
+            Some(Affine {
+                shape: array.shape().to_vec(),
+                pairs: array
+                    .bits()
+                    .map(|bits| pair(array.dtype().decode(bits)))
+                    .collect(),
+            })
+        };
+        let other = |a: Value, b: Value| {
+            if a == x {
+                Some(b)
+            } else {
+                (b == x).then_some(a)
+            }
+        };
+        let (times, plus) = (|c| (c, 0.0), |c| (1.0, c));
+        match (function, operands) {
+            (Scalar::Add, &[a, b]) => step(other(a, b)?, plus),
+            (Scalar::Mul, &[a, b]) => step(other(a, b)?, times),
+            (Scalar::Sub, &[a, b]) if a == x => step(b, |c| (1.0, -c)),
+            (Scalar::Sub, &[a, _]) => step(a, |c| (-1.0, c)),
+            (Scalar::Div, &[a, b]) if a == x => step(b, |c| (c.recip(), 0.0)),
+            (Scalar::MulAdd, &[a, b, c]) => step(other(a, b)?, times)?.then(&step(c, plus)?, 0.0),
+            _ => None,
+        }
+        .filter(Affine::is_moderate)
+    }
+
+    fn is_moderate(&self) -> bool {
+        self.pairs.iter().all(|&(scale, offset)| {
+            let survives = scale == 0.0 || scale as f32 != 0.0;
+            scale.abs() <= MAX_SCALE && survives && (offset as f32).is_finite()
+        })
+    }
+
+    /// This and then `next`, if both vary along the same axes and no offset above `limit` is carried.
+    fn then(&self, next: &Affine, limit: f64) -> Option<Affine> {
+        let longer = if self.pairs.len() == 1 { next } else { self };
+        (next.pairs.len() == 1 || next.shape == longer.shape).then_some(())?;
+        let pairs = self
+            .pairs
+            .iter()
+            .cycle()
+            .zip(next.pairs.iter().cycle())
+            .take(longer.pairs.len());
+        let pairs = pairs.map(|(&(scale, offset), &(factor, addend))| {
+            let carried = offset * factor;
+            (carried.abs() <= limit).then_some((scale * factor, carried + addend))
+        });
+        let merged = Affine {
+            shape: longer.shape.clone(),
+            pairs: pairs.collect::<Option<_>>()?,
+        };
+        merged.is_moderate().then_some(merged)
+    }
+
+    fn scales(&self) -> bool {
+        self.pairs.iter().any(|pair| pair.0 != 1.0)
+    }
+
+    fn shifts(&self) -> bool {
+        self.pairs.iter().any(|pair| pair.1 != 0.0)
+    }
+
+    fn varies_only_along(&self, axis: usize) -> bool {
+        self.pairs.len() == self.shape[axis]
+    }
+
+    /// The scales or the offsets, laid out as `shape`, and broadcast like `like`.
+    fn spread(
+        &self,
+        rewriter: &mut Rewriter<'_>,
+        part: fn(&(f64, f64)) -> f64,
+        shape: &[usize],
+        like: Value,
+    ) -> Option<Value> {
+        let ty = rewriter.graph().ty(like).clone();
+        let bits = self.pairs.iter().map(|pair| ty.dtype.encode(part(pair)));
+        rewriter.spread(Array::from_bits(ty.dtype, shape, bits).ok()?, &ty.shape)
+    }
+}
+
+/// The channel axis of a product with constant weights that only `x` reads, and that of its weights.
+fn channel_axes(graph: &Graph, uses: &Uses, x: Value) -> Option<(usize, usize)> {
+    let axes = match graph[x].op {
+        Op::Convolve(_) => (1, 0),
+        Op::Contract => (
+            graph.ty(x).rank() - 1,
+            graph.ty(graph[x].operands[1]).rank() - 1,
+        ),
+        _ => return None,
+    };
+    let weights = graph[x].operands[1];
+    let dense = Dim::from(stored(graph, weights)?.size()) - graph.ty(weights).size();
+    (dense.as_usize().is_some() && uses.only_user(x).is_some()).then_some(axes)
+}
+
+/// A chain of steps with per-channel constants becomes one multiply-add, or scaled weights and one bias.
+///
+/// The rule starts from the chain's first node, and settles the others too.
+pub fn merge_affine_steps(rewriter: &mut Rewriter<'_>, uses: &Uses, old: Value) -> Option<Value> {
+    let source = rewriter.rebuild().source;
+    (matches!(source[old].op, Op::Map(_)) && is_precise(source.dtype(old))).then_some(())?;
+    let &x = source[old]
+        .operands
+        .iter()
+        .find(|&&operand| stored(source, operand).is_none())?;
+    let (mut affine, mut chain) = (Affine::of(source, old, x)?, vec![old]);
+    let axes = channel_axes(source, uses, x).filter(|axes| affine.varies_only_along(axes.0));
+    let (limit, intolerable) = match axes {
+        Some(_) => (MAX_OFFSET_AFTER_PRODUCT, Sensitivity::Rounded),
+        None => (MAX_OFFSET, Sensitivity::Compared),
+    };
+    (uses.sensitivity(old) < intolerable).then_some(())?;
+    while let Some(&last) = chain.last().filter(|_| chain.len() < MAX_STEPS)
+        && let Some(user) = uses.only_user(last)
+        && let Some(merged) =
+            Affine::of(source, user, last).and_then(|step| affine.then(&step, limit))
+        && axes.is_none_or(|axes| merged.varies_only_along(axes.0))
+    {
+        affine = merged;
+        chain.push(user);
+    }
+    // A lone number costs no more as it is, and is often part of a formula whose rounding matters.
+    (affine.pairs.len() > 1).then_some(())?;
+    let per_channel = affine.pairs.iter().any(|pair| pair.0 != affine.pairs[0].0);
+    let merged = match axes.filter(|_| per_channel) {
+        Some((_, axis)) => scale_weights(rewriter, &affine, x, axis),
+        None if chain.len() > 1 => multiply_add(rewriter, &affine, x),
+        None => None,
+    }?;
+    chain
+        .into_iter()
+        .for_each(|step| rewriter.rebuild().set(step, merged));
+    Some(merged)
+}
+
+fn multiply_add(rewriter: &mut Rewriter<'_>, affine: &Affine, old: Value) -> Option<Value> {
+    let x = rewriter.rebuild().get(old);
+    let scale = affine.spread(rewriter, |pair| pair.0, &affine.shape, x)?;
+    let offset = affine.spread(rewriter, |pair| pair.1, &affine.shape, x)?;
+    match (affine.scales(), affine.shifts()) {
+        (true, true) => rewriter.map(Scalar::MulAdd, &[x, scale, offset]),
+        (false, true) => rewriter.map(Scalar::Add, &[x, offset]),
+        (_, false) => None,
+    }
+}
+
+/// Repeats the product `old` with a scaled copy of its weights, which others may share.
+fn scale_weights(
+    rewriter: &mut Rewriter<'_>,
+    affine: &Affine,
+    old: Value,
+    axis: usize,
+) -> Option<Value> {
+    let product = &rewriter.rebuild().source[old];
+    let [x, weights] = rewriter.rebuild().get_all(&product.operands)[..] else {
+        return None;
+    };
+    let mut shape = vec![1; rewriter.graph().ty(weights).rank()];
+    shape[axis] = affine.pairs.len();
+    let scale = affine.spread(rewriter, |pair| pair.0, &shape, weights)?;
+    let weights = rewriter.map(Scalar::Mul, &[weights, scale])?;
+    let label = rewriter.relabel(product.label.clone());
+    let scaled = rewriter.emit(product.op.clone(), &[x, weights]);
+    rewriter.relabel(label);
+    if !affine.shifts() {
+        return scaled;
+    }
+    let offset = affine.spread(rewriter, |pair| pair.1, &affine.shape, scaled?)?;
+    rewriter.map(Scalar::Add, &[scaled?, offset])
+}
