@@ -41,7 +41,9 @@ pub fn cranelift_isa_for(target: &Target, triple: Triple) -> OwnedTargetIsa {
         Cpu::Aarch64 => target.byte_dot.then_some("has_dotprod"),
     };
     if let Some(features) = features {
-        builder.enable(features).expect("Cranelift has this setting");
+        builder
+            .enable(features)
+            .expect("Cranelift has this setting");
     }
     builder
         .finish(settings::Flags::new(shared))

@@ -1,6 +1,7 @@
 //! Compiles a kernel in the loop IR to machine code.
 
 mod body;
+mod map;
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::CallConv;
