@@ -18,6 +18,23 @@ pub fn cranelift_isa(target: &Target) -> OwnedTargetIsa {
 ///
 /// On x86-64 it uses no more than x86-64-v2, since wider kernels come from `tensorlift-wide`.
 pub fn cranelift_isa_for(target: &Target, triple: Triple) -> OwnedTargetIsa {
+    let mut builder = isa::lookup(triple).expect("both architectures are built in");
+    let features = match target.cpu {
+        Cpu::X86V2 | Cpu::X86V3 | Cpu::X86V4 => Some("x86-64-v2"),
+        Cpu::Aarch64 => target.byte_dot.then_some("has_dotprod"),
+    };
+    if let Some(features) = features {
+        builder
+            .enable(features)
+            .expect("Cranelift has this setting");
+    }
+    builder
+        .finish(settings::Flags::new(common_settings()))
+        .expect("the settings agree")
+}
+
+/// The settings that do not depend on the processor.
+pub(crate) fn common_settings() -> settings::Builder {
     let verify = if cfg!(debug_assertions) {
         "true"
     } else {
@@ -35,17 +52,5 @@ pub fn cranelift_isa_for(target: &Target, triple: Triple) -> OwnedTargetIsa {
     ] {
         shared.set(name, value).expect("Cranelift has this setting");
     }
-    let mut builder = isa::lookup(triple).expect("both architectures are built in");
-    let features = match target.cpu {
-        Cpu::X86V2 | Cpu::X86V3 | Cpu::X86V4 => Some("x86-64-v2"),
-        Cpu::Aarch64 => target.byte_dot.then_some("has_dotprod"),
-    };
-    if let Some(features) = features {
-        builder
-            .enable(features)
-            .expect("Cranelift has this setting");
-    }
-    builder
-        .finish(settings::Flags::new(shared))
-        .expect("the settings agree")
+    shared
 }

@@ -1,0 +1,59 @@
+//! The machine that the compiler runs on.
+
+use rayon::ThreadPoolBuilder;
+use tensorlift_loops::{Cpu, Target};
+use tensorlift_runtime::Pool;
+
+/// The best target that this machine runs, with its cache sizes.
+pub fn native_target() -> Target {
+    #[allow(unused_mut)]
+    let mut target = native_features();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (bytes, name) in [
+        (&mut target.l1_bytes, libc::_SC_LEVEL1_DCACHE_SIZE),
+        (&mut target.l2_bytes, libc::_SC_LEVEL2_CACHE_SIZE),
+    ] {
+        // SAFETY: `sysconf` has no preconditions. It gives 0 or -1 for what it does not know.
+        if let Ok(size @ 1..) = usize::try_from(unsafe { libc::sysconf(name) }) {
+            *bytes = size;
+        }
+    }
+    target
+}
+
+#[cfg(target_arch = "x86_64")]
+fn native_features() -> Target {
+    macro_rules! has {
+        ($($feature:tt),*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
+    }
+    let (cpu, byte_dot) = if !has!("avx", "avx2", "fma", "f16c", "bmi1", "bmi2") {
+        (Cpu::X86V2, false)
+    } else if has!("avx512f", "avx512vl", "avx512bw", "avx512dq") {
+        (Cpu::X86V4, has!("avx512vnni"))
+    } else {
+        (Cpu::X86V3, has!("avxvnni"))
+    };
+    Target {
+        byte_dot,
+        bf16_dot: cpu == Cpu::X86V4 && has!("avx512bf16"),
+        ..Target::baseline(cpu)
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+fn native_features() -> Target {
+    Target {
+        byte_dot: std::arch::is_aarch64_feature_detected!("dotprod"),
+        ..Target::baseline(Cpu::Aarch64)
+    }
+}
+
+/// Runs `work` with up to `threads` threads for its parallel iterators.
+///
+/// They are new threads because rayon's global ones do not survive a fork, and a child that
+/// compiled a model would wait for them for ever.
+pub fn in_parallel<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
+    let threads = threads.clamp(1, Pool::global().threads());
+    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
+    Ok(pool.map_err(std::io::Error::other)?.install(work))
+}
