@@ -27,11 +27,21 @@ pub fn replace(
     }
     let artifact = stage(path, write)?;
     let header = stage(&header_path, |sink| Ok(sink.write_all(header.as_bytes())?))?;
-    for (file, path) in [(header, &*header_path), (artifact, path)] {
-        let renamed = file.persist(path);
-        renamed.map_err(|failure| locate(path, failure.error.into()))?;
-    }
-    Ok(())
+    commit(header, &header_path)?;
+    commit(artifact, path)
+}
+
+/// Writes any file under a temporary name, and renames it once it is whole.
+pub fn replace_file(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Error> {
+    commit(stage(path, |sink| Ok(write(sink)?))?, path)
+}
+
+fn commit(file: NamedTempFile, path: &Path) -> Result<(), Error> {
+    let renamed = file.persist(path).map(drop);
+    renamed.map_err(|failure| locate(path, failure.error.into()))
 }
 
 fn stage(

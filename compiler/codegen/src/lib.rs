@@ -15,7 +15,8 @@ mod vector;
 mod weights;
 
 pub use artifact::{Artifact, Error, Format, Options, compile, save};
-pub use files::header_path;
+pub use cranelift_codegen::isa::CallConv;
+pub use files::{header_path, replace_file};
 pub use header::header;
 pub use host::native_target;
 pub use isa::{cranelift_isa, cranelift_isa_for};
