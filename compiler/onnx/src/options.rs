@@ -3,7 +3,7 @@
 use tensorlift_array::Array;
 
 /// Fixes parts of a model. By default, nothing is fixed.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     /// Values for named dimensions.
     pub dims: Vec<(String, usize)>,
