@@ -1,0 +1,1 @@
+BprobabilitiesJ$mð?¦J9·r<8¶}:EÛ?1Î7™<W9Ïw©8Aí?
