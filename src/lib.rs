@@ -1,1 +1,43 @@
-//! An ahead-of-time compiler from tensor graphs to native CPU code.
+//! Compiles tensor graphs, read from ONNX or built in Rust, to native CPU code.
+//!
+//! ```
+//! use ndarray::Array4;
+//!
+//! let model = tensorlift::compile("examples/shapes/model.onnx", &Default::default())?;
+//! let images = Array4::<f32>::zeros((5, 1, 16, 16));
+//! let outputs = model.session()?.run(&[images.view().into()])?;
+//! assert_eq!(outputs[0].view::<f32>()?.shape(), [5, 3]);
+//! # Ok::<(), tensorlift::Error>(())
+//! ```
+//!
+//! - [`compile`] gives a [`Model`] that runs in this process; [`save`] writes it as a shared
+//!   object, which [`Model::load`] opens again.
+//! - [`build`] gives an [`Artifact`], which can be for another machine or for static linking.
+//! - [`interpret`] computes the same outputs without generating code.
+//! - [`builder`] makes graphs; [`import`] reads one from ONNX.
+
+pub mod cli;
+mod compare;
+mod error;
+pub mod files;
+mod limits;
+mod options;
+mod pipeline;
+mod report;
+
+pub use compare::{default_tolerance, relative_error};
+pub use error::{Error, Result};
+pub use limits::{peak_gflops, read_bandwidth};
+pub use ndarray;
+pub use options::{Options, parse_cpu};
+pub use pipeline::{Source, build, compile, import, interpret, save};
+pub use tensorlift_array::{Array, Complex32, DType, Element, bf16, f16};
+pub use tensorlift_builder as builder;
+pub use tensorlift_codegen::Artifact;
+pub use tensorlift_graph as graph;
+pub use tensorlift_graph::Graph;
+pub use tensorlift_interpreter::Interpreter;
+pub use tensorlift_loops::{Cpu, Target};
+pub use tensorlift_onnx as onnx;
+pub use tensorlift_runtime as runtime;
+pub use tensorlift_runtime::{Input, Model, Output, Pool, Session};

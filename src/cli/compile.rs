@@ -1,0 +1,133 @@
+//! `tensorlift compile`.
+
+use std::fmt::Write as _;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use tensorlift_codegen::{CallConv, kernel_clif, kernel_disassembly, replace_file};
+use tensorlift_loops::{Function, Program};
+
+use super::flags::ModelFlags;
+use super::job::model_file;
+use super::progress::spinning;
+use crate::report::dot::Picture;
+use crate::report::plan::{Plan, kernel_name};
+use crate::{Graph, Options, onnx, pipeline};
+
+/// Writes a model as a shared object and a C header
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  tensorlift compile model.onnx -o model.so
+  tensorlift compile model.onnx -o libmodel.a --dim batch=1 --cpu x86-64-v3
+  tensorlift compile model.onnx -o arm.so --target aarch64-unknown-linux-gnu
+  tensorlift compile model.onnx --emit dot | dot -Tsvg -o model.svg")]
+pub struct Compile {
+    /// An ONNX file, or a test folder
+    model: PathBuf,
+    /// The .so, .o, .obj or .a to write, with the header beside it [default: the model's name with
+    /// .so, in this folder]. With --emit, a file in place of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The prefix of the C symbols [default: the output's name]
+    #[arg(long, value_name = "PREFIX")]
+    name: Option<String>,
+    /// The platform to compile for, such as aarch64-unknown-linux-gnu [default: this one]
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+    /// Shows a stage of the compiler instead
+    #[arg(long, value_name = "STAGE")]
+    emit: Option<Stage>,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Stage {
+    /// The graph as it was imported
+    Imported,
+    /// The graph after simplification
+    Graph,
+    /// The kernels' launches and their memory
+    Plan,
+    /// Each kernel's scheduled loops
+    Loops,
+    /// Each kernel's Cranelift IR
+    Clif,
+    /// Each kernel's machine code
+    Asm,
+    /// A Graphviz picture of the operators, with a box for each kernel
+    Dot,
+}
+
+impl Compile {
+    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+        let source = model_file(&self.model);
+        let model = onnx::Model::open(&source)?;
+        let mut options = self.flags.options(&model)?;
+        options.target = self.target;
+        let graph = model.import(&std::mem::take(&mut options.import))?;
+        let overwrites = |output: &Path| same_file(output, &source);
+        ensure!(
+            !self.output.as_deref().is_some_and(overwrites),
+            "the output would replace the model"
+        );
+
+        if let Some(stage) = self.emit {
+            let text = spinning("compiling", || emit(stage, &graph, &options))?;
+            match &self.output {
+                Some(path) => replace_file(path, |file| file.write_all(text.as_bytes()))?,
+                None => out.write_all(text.as_bytes())?,
+            }
+            return Ok(());
+        }
+        let beside = || Path::new(source.file_name().unwrap_or_default()).with_extension("so");
+        let output = self.output.unwrap_or_else(beside);
+        options.name = Some(self.name.unwrap_or_else(|| symbol_prefix(&output)));
+        spinning("compiling", || {
+            Ok(crate::build(&graph, &options)?.save(&output)?)
+        })
+    }
+}
+
+fn same_file(first: &Path, second: &Path) -> bool {
+    matches!((first.canonicalize(), second.canonicalize()), (Ok(a), Ok(b)) if a == b)
+}
+
+/// A C identifier from a file's name, without the `lib` that a linker's `-l` adds.
+fn symbol_prefix(output: &Path) -> String {
+    let stem = output.file_stem().unwrap_or_default().to_string_lossy();
+    tensorlift_codegen::symbol_prefix(stem.strip_prefix("lib").unwrap_or(&stem))
+}
+
+fn emit(stage: Stage, graph: &Graph, options: &Options) -> Result<String> {
+    let plan = || pipeline::plan(graph, options);
+    let target = &options.processor()?;
+    Ok(match stage {
+        Stage::Imported => graph.to_string(),
+        Stage::Graph => tensorlift_passes::simplify(graph).to_string(),
+        Stage::Plan => Plan(&plan()?).to_string(),
+        Stage::Loops => each_kernel(&plan()?, |kernel| Ok(kernel.to_string()))?,
+        Stage::Clif => each_kernel(&plan()?, |kernel| {
+            Ok(kernel_clif(kernel, target, CallConv::SystemV))
+        })?,
+        Stage::Asm => each_kernel(&plan()?, |kernel| {
+            Ok(kernel_disassembly(kernel, target, CallConv::SystemV)?)
+        })?,
+        Stage::Dot => Picture {
+            graph,
+            program: &plan()?,
+        }
+        .to_string(),
+    })
+}
+
+fn each_kernel(program: &Program, show: impl Fn(&Function) -> Result<String>) -> Result<String> {
+    let mut text = String::new();
+    for (index, kernel) in program.kernels.iter().enumerate() {
+        writeln!(text, "; {}\n{}", kernel_name(program, index), show(kernel)?)?;
+    }
+    Ok(text)
+}

@@ -1,0 +1,44 @@
+//! What can go wrong, from any stage.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a model could not be compiled, saved, loaded or run. The message includes the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The ONNX model is unreadable, invalid or unsupported.
+    #[error(transparent)]
+    Onnx(#[from] tensorlift_onnx::Error),
+    /// The graph cannot be scheduled.
+    #[error(transparent)]
+    Plan(#[from] std::fmt::Error),
+    /// Code could not be generated, or a file could not be written.
+    #[error(transparent)]
+    Codegen(#[from] tensorlift_codegen::Error),
+    /// Compiled code could not be loaded, or a call failed.
+    #[error(transparent)]
+    Runtime(#[from] tensorlift_runtime::Error),
+    /// An interpreted call failed.
+    #[error(transparent)]
+    Interpreter(#[from] tensorlift_interpreter::Error),
+    /// An array is not of the type or size that was asked for.
+    #[error(transparent)]
+    Array(#[from] tensorlift_array::ArrayError),
+    /// The [`Options`](crate::Options) are malformed or contradict each other.
+    #[error("{0}")]
+    Options(String),
+    /// A file of tensors could not be read.
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+}
+
+impl Error {
+    pub(crate) fn reading(path: &Path) -> impl FnOnce(io::Error) -> Error {
+        let path = path.to_owned();
+        |cause| Error::Read { path, cause }
+    }
+}

@@ -1,0 +1,56 @@
+//! Tensors in files, as NumPy and ONNX write them.
+
+mod folder;
+pub mod literal;
+mod npy;
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::Path;
+
+pub use folder::{DataSet, read_data_sets};
+pub use npy::type_code as numpy_type_code;
+
+use tensorlift_codegen::replace_file;
+
+use crate::{Array, Error, Result};
+
+/// The lower-case extension of a path, or nothing.
+pub(crate) fn extension(path: &Path) -> String {
+    let extension = path.extension().unwrap_or_default();
+    extension.to_string_lossy().to_lowercase()
+}
+
+/// Reads all the tensors of a `.npy`, `.npz` or `.pb` file, with their names. That of a `.npy` is empty.
+pub fn read_tensors(path: impl AsRef<Path>) -> Result<Vec<(String, Array)>> {
+    let path = path.as_ref();
+    let open = || File::open(path).map(BufReader::new);
+    let tensors = match extension(path).as_str() {
+        "npy" => (open().and_then(npy::read)).map(|array| vec![(String::new(), array)]),
+        "npz" => open().and_then(npy::read_archive),
+        "pb" => Ok(vec![read_proto(path)?]),
+        _ => Err(io::Error::other("tensors come in .npy, .npz or .pb files")),
+    };
+    tensors.map_err(Error::reading(path))
+}
+
+fn read_proto(path: &Path) -> Result<(String, Array)> {
+    let tensor = tensorlift_onnx::read_tensor(path)?;
+    Ok((tensor.name, tensor.array))
+}
+
+/// Writes named tensors to a `.npz` file, or a single one to a `.npy` file.
+pub fn write_tensors(path: impl AsRef<Path>, tensors: &[(String, Array)]) -> Result<()> {
+    let path = path.as_ref();
+    Ok(replace_file(path, |file| {
+        match (extension(path).as_str(), tensors) {
+            ("npz", _) => npy::write_archive(file, tensors),
+            ("npy", [(_, array)]) => npy::write(file, array),
+            ("npy", _) => Err(io::Error::other(format!(
+                "a .npy file holds one tensor, not {}; use .npz",
+                tensors.len()
+            ))),
+            _ => Err(io::Error::other("tensors go to .npz or .npy files")),
+        }
+    })?)
+}

@@ -1,0 +1,104 @@
+//! NumPy's `.npy` and `.npz` formats.
+
+use std::io::{self, Read, Seek, Write};
+
+use ndarray::{ArrayView, IxDyn, ShapeBuilder};
+use ndarray_npy::npy::header::{Header, Layout};
+use tensorlift_array::{Array, DType};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+/// NumPy's code for an element type, without the byte order. It has none for `bf16`.
+pub fn type_code(dtype: DType) -> Option<String> {
+    let kind = match dtype {
+        DType::BF16 => return None,
+        DType::Bool => 'b',
+        DType::C64 => 'c',
+        _ if dtype.is_float() => 'f',
+        _ if dtype.is_signed() => 'i',
+        _ => 'u',
+    };
+    Some(format!("{kind}{}", dtype.size()))
+}
+
+/// Reads one array, in either byte order and either axis order.
+pub fn read(mut reader: impl Read) -> io::Result<Array> {
+    let header = Header::from_reader(&mut reader)
+        .map_err(|error| io::Error::other(format!("not a .npy file: {error}")))?;
+    let descriptor = header.type_descriptor.as_string().map_or("", |text| text);
+    let code = descriptor.trim_start_matches(['<', '>', '|', '=']);
+    let known = |&dtype: &DType| type_code(dtype).is_some_and(|known| known == code);
+    let dtype = DType::ALL.iter().copied().find(known).ok_or_else(|| {
+        let found = &header.type_descriptor;
+        io::Error::other(format!("NumPy's element type {found} is not supported"))
+    })?;
+
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes)?;
+    if descriptor.starts_with('>') {
+        let number = if dtype == DType::C64 { 4 } else { dtype.size() };
+        bytes.chunks_exact_mut(number).for_each(<[u8]>::reverse);
+    }
+    let array = Array::from_bytes(dtype, &header.shape, bytes.into()).map_err(io::Error::other)?;
+    if header.layout.is_fortran() && array.size() > 1 {
+        return Ok(from_column_major(&array));
+    }
+    Ok(array)
+}
+
+fn from_column_major(array: &Array) -> Array {
+    // Each element's bytes are one more axis, which varies fastest.
+    let axes = [&[array.dtype().size()], array.shape()].concat();
+    let stored = ArrayView::from_shape(IxDyn(&axes).f(), array.bytes());
+    let bytes_last: Vec<usize> = (1..axes.len()).chain([0]).collect();
+    let elements = stored
+        .expect("the bytes fill the shape")
+        .permuted_axes(bytes_last);
+    let bytes = elements.iter().copied().collect();
+    Array::from_bytes(array.dtype(), array.shape(), bytes).expect("the size is unchanged")
+}
+
+/// Writes one array. `bf16` is widened to `f32`, which is exact.
+pub fn write(mut writer: impl Write, array: &Array) -> io::Result<()> {
+    let Some(code) = type_code(array.dtype()) else {
+        let widened = Array::from_bits(DType::F32, array.shape(), array.bits().map(|x| x << 16));
+        return write(writer, &widened.map_err(io::Error::other)?);
+    };
+    let order = if array.dtype().size() == 1 { '|' } else { '<' };
+    let header = Header {
+        type_descriptor: (format!("'{order}{code}'").parse()).map_err(io::Error::other)?,
+        layout: Layout::Standard,
+        shape: array.shape().to_vec(),
+    };
+    header.write(&mut writer).map_err(io::Error::other)?;
+    writer.write_all(array.bytes())
+}
+
+/// Reads every array of an archive, compressed or not.
+pub fn read_archive(reader: impl Read + Seek) -> io::Result<Vec<(String, Array)>> {
+    let mut archive = ZipArchive::new(reader)
+        .map_err(|error| io::Error::other(format!("not a .npz file: {error}")))?;
+    (0..archive.len())
+        .map(|index| {
+            let member = archive.by_index(index)?;
+            let file = member.name()?;
+            let name = file.strip_suffix(".npy").unwrap_or(&file).to_owned();
+            let array = read(member);
+            let array = array.map_err(|error| io::Error::other(format!("`{name}`: {error}")))?;
+            Ok((name, array))
+        })
+        .collect()
+}
+
+/// Writes an uncompressed archive, as `numpy.savez` does.
+pub fn write_archive(writer: impl Write, arrays: &[(String, Array)]) -> io::Result<()> {
+    let mut archive = ZipWriter::new_stream(writer);
+    let options = SimpleFileOptions::default()
+        .compression_method(CompressionMethod::Stored)
+        .large_file(true);
+    for (name, array) in arrays {
+        archive.start_file(format!("{name}.npy"), options)?;
+        write(&mut archive, array)?;
+    }
+    archive.finish()?.flush()
+}

@@ -1,0 +1,113 @@
+//! What to fix about a model, and which machine to compile it for.
+
+use target_lexicon::{Architecture, HOST, Triple};
+
+use crate::{Array, Cpu, Error, Result, Target, onnx};
+
+/// How to compile. By default nothing about the model is fixed, and the code is for this machine.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// What to fix about an ONNX model.
+    pub import: onnx::Options,
+    /// The processor. By default this machine's or, for another architecture, a common one.
+    pub cpu: Option<Target>,
+    /// The platform, such as `aarch64-unknown-linux-gnu`. By default this machine's.
+    pub target: Option<String>,
+    /// The prefix of the C symbols. By default `model`.
+    pub name: Option<String>,
+}
+
+impl Options {
+    /// Fixes a named dimension.
+    pub fn dim(mut self, name: &str, extent: usize) -> Options {
+        self.import.dims.push((name.into(), extent));
+        self
+    }
+
+    /// Fixes an input's shape, and with it the dimensions that the input names.
+    pub fn shape(mut self, input: &str, shape: &[usize]) -> Options {
+        self.import.shapes.push((input.into(), shape.into()));
+        self
+    }
+
+    /// Turns an input into a constant.
+    pub fn constant(mut self, input: &str, value: impl Into<Array>) -> Options {
+        self.import.constants.push((input.into(), value.into()));
+        self
+    }
+
+    /// Adds a value to compute in place of the model's own outputs.
+    pub fn output(mut self, name: &str) -> Options {
+        self.import.outputs.push(name.into());
+        self
+    }
+
+    /// Compiles for any processor of this level.
+    pub fn cpu(mut self, cpu: Cpu) -> Options {
+        self.cpu = Some(Target::baseline(cpu));
+        self
+    }
+
+    /// Compiles for another platform.
+    pub fn target(mut self, triple: &str) -> Options {
+        self.target = Some(triple.into());
+        self
+    }
+
+    /// Sets the prefix of the C symbols.
+    pub fn name(mut self, prefix: &str) -> Options {
+        self.name = Some(prefix.into());
+        self
+    }
+
+    pub(crate) fn triple(&self) -> Result<Option<Triple>> {
+        let parse = |text: &String| {
+            (text.parse()).map_err(|cause| Error::Options(format!("target `{text}`: {cause}")))
+        };
+        self.target.as_ref().map(parse).transpose()
+    }
+
+    /// The processor that code is made for.
+    pub(crate) fn processor(&self) -> Result<Target> {
+        let architecture = self.triple()?.unwrap_or(HOST).architecture;
+        Ok(match (self.cpu, architecture) {
+            (Some(chosen), _) => chosen,
+            (None, _) if architecture == HOST.architecture => tensorlift_codegen::native_target(),
+            (None, Architecture::Aarch64(_)) => Target::baseline(Cpu::Aarch64),
+            (None, _) => Target::baseline(Cpu::X86V3),
+        })
+    }
+}
+
+/// Reads a value for [`Options::cpu`]: `native`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`,
+/// then any extensions, as in `x86-64-v4+vnni+bf16` or `aarch64+dotprod`.
+pub fn parse_cpu(text: &str) -> Result<Option<Target>> {
+    let mut parts = text.split('+');
+    let level = parts.next().unwrap_or_default();
+    let mut target = Target::baseline(match level {
+        _ if text == "native" => return Ok(None),
+        "x86-64-v2" => Cpu::X86V2,
+        "x86-64-v3" => Cpu::X86V3,
+        "x86-64-v4" => Cpu::X86V4,
+        "aarch64" => Cpu::Aarch64,
+        _ => {
+            let known = "native, x86-64-v2, x86-64-v3, x86-64-v4 and aarch64";
+            return Err(Error::Options(format!(
+                "no CPU is called `{text}`; there are {known}"
+            )));
+        }
+    });
+    for extension in parts {
+        match (target.cpu, extension) {
+            (Cpu::X86V3 | Cpu::X86V4, "vnni") | (Cpu::Aarch64, "dotprod") => target.byte_dot = true,
+            (Cpu::X86V4, "bf16") => target.bf16_dot = true,
+            _ => {
+                return Err(Error::Options(format!(
+                    "{level} has no extension `{extension}`"
+                )));
+            }
+        }
+    }
+    Ok(Some(target))
+}

@@ -1,0 +1,106 @@
+//! The stages in order: import, simplify, plan, generate code.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use tensorlift_loops::Program;
+
+use crate::{Array, Artifact, Error, Graph, Model, Options, Result, onnx};
+
+/// What to compile. A path, the bytes of an ONNX file or a graph converts into it.
+#[derive(Clone)]
+pub enum Source<'a> {
+    /// An ONNX file.
+    Path(Cow<'a, Path>),
+    /// The contents of an ONNX file that has no external data.
+    Bytes(Vec<u8>),
+    Onnx(&'a onnx::Model),
+    Graph(Cow<'a, Graph>),
+}
+
+macro_rules! sources {
+    ($($from:ty => $convert:expr,)*) => {$(
+        impl<'a> From<$from> for Source<'a> {
+            fn from(source: $from) -> Source<'a> {
+                $convert(source)
+            }
+        }
+    )*};
+}
+
+sources! {
+    &'a Path => |path| Source::Path(Cow::Borrowed(path)),
+    PathBuf => |path| Source::Path(Cow::Owned(path)),
+    &'a PathBuf => |path| Path::new(path).into(),
+    &'a str => |path| Path::new(path).into(),
+    &'a String => |path| Path::new(path).into(),
+    String => |path| PathBuf::from(path).into(),
+    Vec<u8> => Source::Bytes,
+    &'a [u8] => |bytes| Source::Bytes(Vec::from(bytes)),
+    &'a onnx::Model => Source::Onnx,
+    &'a Graph => |graph| Source::Graph(Cow::Borrowed(graph)),
+    Graph => |graph| Source::Graph(Cow::Owned(graph)),
+}
+
+impl<'a> Source<'a> {
+    fn into_graph(self, options: &Options) -> Result<Cow<'a, Graph>> {
+        let fixes = &options.import;
+        let graph = match self {
+            Source::Path(path) => onnx::Model::open(path)?.import(fixes)?,
+            Source::Bytes(bytes) => onnx::Model::from_bytes(bytes)?.import(fixes)?,
+            Source::Onnx(model) => model.import(fixes)?,
+            Source::Graph(graph) if *fixes == onnx::Options::default() => return Ok(graph),
+            Source::Graph(_) => {
+                let cause =
+                    "dims, shapes, constants, outputs and seeds are fixed on ONNX models only";
+                return Err(Error::Options(cause.into()));
+            }
+        };
+        Ok(Cow::Owned(graph))
+    }
+}
+
+/// Reads a model as a graph, with no optimisation.
+pub fn import<'a>(source: impl Into<Source<'a>>, options: &Options) -> Result<Graph> {
+    Ok(source.into().into_graph(options)?.into_owned())
+}
+
+/// Compiles a model to run in this process.
+pub fn compile<'a>(source: impl Into<Source<'a>>, options: &Options) -> Result<Model> {
+    Ok(build(source, options)?.jit()?)
+}
+
+/// Compiles a model without loading it. [`Artifact::save`] writes a `.so`, `.o` or `.a` and a header.
+pub fn build<'a>(source: impl Into<Source<'a>>, options: &Options) -> Result<Artifact> {
+    let graph = source.into().into_graph(options)?;
+    generate(plan(&graph, options)?, options)
+}
+
+/// Writes a compiled or loaded model as a shared object, with its C header beside it.
+pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<()> {
+    Ok(tensorlift_codegen::save(model, path.as_ref())?)
+}
+
+/// Runs a model once, unoptimised, on the interpreter. Inputs and outputs are in the model's order.
+pub fn interpret<'a>(
+    source: impl Into<Source<'a>>,
+    options: &Options,
+    inputs: &[Array],
+) -> Result<Vec<Array>> {
+    let graph = source.into().into_graph(options)?;
+    Ok(tensorlift_interpreter::interpret(&graph, inputs)?)
+}
+
+pub(crate) fn plan(graph: &Graph, options: &Options) -> Result<Program> {
+    let simplified = tensorlift_passes::simplify(graph);
+    let _ = (simplified, options.processor()?);
+    Err(Error::Options("there is no planner to compile with".into()))
+}
+
+pub(crate) fn generate(program: Program, options: &Options) -> Result<Artifact> {
+    let options = tensorlift_codegen::Options {
+        name: options.name.as_deref().unwrap_or("model").into(),
+        triple: options.triple()?,
+    };
+    Ok(tensorlift_codegen::compile(program, &options)?)
+}
