@@ -151,13 +151,13 @@ fn build<'a>(module: &Module, weights: &'a [u8]) -> Result<Object<'a>, Failure> 
         tables.write_data_addr(pointer.offset as u32, target, pointer.addend);
     }
     output.define_data(ids.tables, &tables)?;
-    let mut zeros = DataDescription::new();
-    zeros.set_align(8);
-    zeros.define_zeroinit(FLAG_BYTES);
-    output.define_data(ids.flags, &zeros)?;
-    // A stand-in, since `define_data` would copy the weights twice.
-    zeros.define_zeroinit(1);
-    output.define_data(ids.weights, &zeros)?;
+    // The weights get a stand-in, since `define_data` would copy them twice.
+    for (id, bytes) in [(ids.flags, FLAG_BYTES), (ids.weights, 1)] {
+        let mut zeros = DataDescription::new();
+        zeros.set_align(8);
+        zeros.define_zeroinit(bytes);
+        output.define_data(id, &zeros)?;
+    }
 
     let product = output.finish();
     let symbol = product.data_symbol(ids.weights);

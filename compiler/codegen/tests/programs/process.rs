@@ -63,8 +63,7 @@ fn assert_in_fork(child: impl FnOnce() -> bool) {
         if id == 0 {
             libc::alarm(60);
             let good = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child));
-            // Not `_exit`, whose system call a strict seccomp filter forbids.
-            libc::syscall(libc::SYS_exit, i32::from(!good.unwrap_or(false)));
+            libc::_exit(i32::from(!good.unwrap_or(false)));
         }
         libc::waitpid(id, &mut status, 0);
     }
@@ -85,7 +84,9 @@ fn a_call_makes_no_allocation_and_no_system_call() {
         // SAFETY: this only makes the kernel kill the child at its next system call.
         let confined = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_STRICT) } == 0;
         let result = session.run_into(&[x.view().into()], &mut [y.view_mut().into()]);
-        confined && result.is_ok() && ALLOCATIONS.get() == before && (y[0], y[1]) == (4, 7)
+        let good = confined && result.is_ok() && ALLOCATIONS.get() == before && (y[0], y[1]) == (4, 7);
+        // SAFETY: this ends the child's only thread, in the one way that is still allowed.
+        unsafe { libc::syscall(libc::SYS_exit, i32::from(!good)) == 0 }
     });
 }
 
