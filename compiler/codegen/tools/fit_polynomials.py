@@ -1,18 +1,18 @@
 """Fits the vector functions' polynomials and writes src/math/coefficients.rs.
 
-Needs mpmath and rustfmt. Each fit's largest weighted error is printed, in units of 2^-precision.
+Needs mpmath. Each fit's largest weighted error is printed, in units of 2^-precision.
 """
 
-import subprocess
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import mpmath as mp  # type: ignore[import-untyped]
+from mpmath import mpf as Real
 
 mp.mp.prec = 200
 
-Real = mp.mpf
 Curve = Callable[[Real], Real]
 Samples = list[tuple[Real, Real, Real]]
 
@@ -30,7 +30,7 @@ class Fit:
     weight: Curve
     interval: tuple[float, float]
     degrees: tuple[int, int]
-    single_end: float | None = None
+    single_interval: tuple[float, float] | None = None
 
 
 def rounded(value: Real, precision: int) -> Real:
@@ -82,7 +82,7 @@ def minimax(samples: Samples, degree: int) -> list[Real]:
         found = errors(samples, coefficients)
         places = peaks(found, degree + 2)
         if len(places) < degree + 2 or max(map(abs, found)) < 1.02 * abs(level):
-            return coefficients
+            return list(coefficients)
 
 
 def fit_rounded(samples: Samples, degree: int, precision: int) -> list[Real]:
@@ -95,7 +95,9 @@ def fit_rounded(samples: Samples, degree: int, precision: int) -> list[Real]:
     return coefficients
 
 
-def fit_reported(name: str, samples: Samples, degree: int, precision: int) -> list[Real]:
+def fit_reported(
+    name: str, samples: Samples, degree: int, precision: int
+) -> list[Real]:
     # Higher terms cannot make up for a lower one across zero, and long polynomials gain little.
     if samples[0][0] < 0 or precision == DOUBLE:
         coefficients = [rounded(value, precision) for value in minimax(samples, degree)]
@@ -140,6 +142,15 @@ FITS = [
         (-0.3467, 0.3467),
         (4, 10),
     ),
+    Fit(
+        "EXP_FINE",
+        "As [`EXP`], but only across one of the [`OCTAVE`]'s steps.",
+        lambda x: mp.expm1(x) / x,
+        lambda x: x / mp.exp(x),
+        (-0.0434, 0.0434),
+        (2, 7),
+        single_interval=(-0.0217, 0.0217),
+    ),
     tail_fit("expm1", mp.expm1, (-0.3467, 0.3467), (4, 10)),
     tail_fit("log1p", mp.log1p, (-0.25, 0.5), (7, 19)),
     tail_fit("log1p_unit", mp.log1p, (0, 1), (7, 19)),
@@ -179,7 +190,7 @@ FITS = [
         lambda x: mp.erfc(1 + x),
         (0, 5),
         (5, 16),
-        single_end=3,
+        single_interval=(0, 3),
     ),
 ]
 
@@ -190,22 +201,34 @@ def literal(value: Real, precision: int) -> str:
     return next(text for text in decimals if rounded(Real(text), precision) == value)
 
 
-def array(values: Sequence[Real], precision: int) -> str:
-    return "[" + ", ".join(literal(value, precision) for value in values) + "]"
+def listed(label: str, literals: Sequence[str]) -> str:
+    """A line or more with an array, for the inside of an item."""
+    text = f"{label}&[{', '.join(literals)}],"
+    return textwrap.fill(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
 
 
-def constant(name: str, doc: str, single: Sequence[Real], double: Sequence[Real]) -> str:
-    fields = f"single: &{array(single, SINGLE)}, double: &{array(double, DOUBLE)}"
-    return f"/// {doc}\npub const {name}: Terms = Terms {{ {fields} }};"
+def array(label: str, values: Sequence[Real], precision: int) -> str:
+    return listed(label, [literal(value, precision) for value in values])
+
+
+def item(doc: str, lines: Sequence[str]) -> str:
+    """rustfmt would give each number a line of its own."""
+    return "\n".join([f"/// {doc}", "#[rustfmt::skip]", *lines])
+
+
+def constant(
+    name: str, doc: str, single: Sequence[Real], double: Sequence[Real]
+) -> str:
+    fields = [array("single: ", single, SINGLE), array("double: ", double, DOUBLE)]
+    return item(doc, [f"pub const {name}: Terms = Terms {{", *fields, "};"])
 
 
 def polynomial(fit: Fit) -> str:
-    low, high = fit.interval
+    intervals = (fit.single_interval or fit.interval, fit.interval)
     lists = []
-    for degree, precision, end in zip(
-        fit.degrees, (SINGLE, DOUBLE), (fit.single_end or high, high), strict=True
-    ):
-        samples = sample(fit.curve, fit.weight, Real(low), Real(end), 16 * degree + 64)
+    for index, precision in enumerate((SINGLE, DOUBLE)):
+        degree, (low, high) = fit.degrees[index], intervals[index]
+        samples = sample(fit.curve, fit.weight, Real(low), Real(high), 16 * degree + 64)
         lists.append(fit_reported(fit.name, samples, degree, precision))
     return constant(fit.name, fit.doc, *lists)
 
@@ -214,10 +237,16 @@ def erf_piece(centre: Real, reach: Real, degree: int) -> list[Real]:
     """The polynomial for `erf(centre + x)`. The first piece has no constant term."""
     name = f"erf near {float(centre)}"
     if centre == 0:
-        samples = sample(lambda x: mp.erf(x) / x, lambda x: x / mp.erf(x), centre, reach, 64)
+        samples = sample(
+            lambda x: mp.erf(x) / x, lambda x: x / mp.erf(x), centre, reach, 64
+        )
         return [Real(0), *fit_reported(name, samples, degree - 1, SINGLE)]
     samples = sample(
-        lambda x: mp.erf(centre + x), lambda x: 1 / mp.erf(centre + x), -reach, reach, 64
+        lambda x: mp.erf(centre + x),
+        lambda x: 1 / mp.erf(centre + x),
+        -reach,
+        reach,
+        64,
     )
     return fit_reported(name, samples, degree, SINGLE)
 
@@ -225,12 +254,9 @@ def erf_piece(centre: Real, reach: Real, degree: int) -> list[Real]:
 def erf_table(pieces: int, degree: int) -> str:
     width = ERF_TABLE_END / pieces
     rows = [erf_piece(piece * width, width * 0.5001, degree) for piece in range(pieces)]
-    columns = ", ".join("&" + array(column, SINGLE) for column in zip(*rows, strict=True))
-    return (
-        f"/// `erf` in {pieces} pieces.\n"
-        f"pub const ERF_{pieces}: Piecewise = "
-        f"Piecewise {{ width: {float(width)}, terms: &[{columns}] }};"
-    )
+    columns = [array("", column, SINGLE) for column in zip(*rows, strict=True)]
+    head = f"pub const ERF_{pieces}: Piecewise = Piecewise {{ width: {float(width)}, terms: &["
+    return item(f"`erf` in {pieces} pieces.", [head, *columns, "] };"])
 
 
 def pieces_of(value: Real, widths: Sequence[int]) -> list[Real]:
@@ -241,40 +267,63 @@ def pieces_of(value: Real, widths: Sequence[int]) -> list[Real]:
     return pieces
 
 
-def split(name: str, doc: str, value: Real, single: list[int], double: list[int]) -> str:
+def split(
+    name: str, doc: str, value: Real, single: list[int], double: list[int]
+) -> str:
     return constant(name, doc, pieces_of(value, single), pieces_of(value, double))
+
+
+def octave() -> str:
+    single, double = (
+        [rounded(2 ** (Real(step) / count), precision) for step in range(count)]
+        for count, precision in ((16, SINGLE), (8, DOUBLE))
+    )
+    return constant(
+        "OCTAVE", "`2^x` at even steps from 0 to 1, filling 512 bits.", single, double
+    )
 
 
 def two_over_pi() -> str:
     count = 20
     with mp.workprec(64 * count + 64):
         bits = int(mp.ldexp(2 / mp.pi, 64 * (count - 1)))
-    words = (f"{bits >> 64 * index & (1 << 64) - 1:#018x}" for index in reversed(range(count)))
-    return (
-        "/// The bits of `2 / pi`, from one word before the point.\n"
-        f"pub const TWO_OVER_PI: [u64; {count}] = [{', '.join(words)}];"
+    words = (
+        f"{bits >> 64 * index & (1 << 64) - 1:#018x}"
+        for index in reversed(range(count))
     )
+    head = f"pub const TWO_OVER_PI: &[u64; {count}] ="
+    body = listed("", list(words)).removesuffix(",") + ";"
+    return item("The bits of `2 / pi`, from one word before the point.", [head, body])
 
 
 def main() -> None:
     short = "as a sum whose leading terms are short enough to multiply exactly."
     whole = "as a sum."
     items = [
-        "//! Written by `tools/fit_polynomials.py`. Polynomials begin with their constant term.\n"
+        "//! Written by `tools/fit_polynomials.py`. Polynomials begin with their constant term.",
         "#![allow(clippy::approx_constant)]",
         "use super::{Piecewise, Terms};",
         *map(polynomial, FITS),
+        octave(),
         erf_table(8, 7),
         erf_table(16, 5),
         split("LN_2", f"`ln(2)`, {short}", mp.log(2), [15, SINGLE], [41, DOUBLE]),
-        split("HALF_PI_SHORT", f"`pi / 2`, {short}", mp.pi / 2, [12] * 3 + [24], [33] * 3 + [53]),
+        # The second terms end at the last place of a reduced angle, so taking them away is exact.
+        split(
+            "HALF_PI_SHORT",
+            f"`pi / 2`, {short}",
+            mp.pi / 2,
+            [12, 7, 12, 24],
+            [33, 20, 33, 53],
+        ),
         split("HALF_PI", f"`pi / 2`, {whole}", mp.pi / 2, [SINGLE] * 3, [DOUBLE] * 3),
-        split("TWO_THIRDS", f"`2 / 3`, {whole}", Real(2) / 3, [SINGLE] * 2, [DOUBLE] * 2),
+        split(
+            "TWO_THIRDS", f"`2 / 3`, {whole}", Real(2) / 3, [SINGLE] * 2, [DOUBLE] * 2
+        ),
         two_over_pi(),
     ]
     path = Path(__file__).parent.parent / "src/math/coefficients.rs"
     path.write_text("\n\n".join(items) + "\n")
-    subprocess.run(["rustfmt", "--edition", "2024", path], check=True)
 
 
 if __name__ == "__main__":

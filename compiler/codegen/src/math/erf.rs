@@ -21,8 +21,8 @@ pub(crate) fn erf(x: Vector<'_>) -> Vector<'_> {
 fn piecewise<'e>(table: &Piecewise, a: Vector<'e>) -> Vector<'e> {
     let piece = Whole::nearest(a, 1.0 / table.width, 0);
     let offset = piece.value.mul_add(-table.width, a);
-    let terms = table.terms.iter().map(|row| piece.bits.look_up(row));
-    horner(offset, terms)
+    let look_up = |row: &&[f32]| piece.bits.look_up(row.iter().map(|&entry| entry.into()));
+    horner(offset, table.terms.iter().map(look_up))
 }
 
 fn by_exponential(a: Vector<'_>) -> Vector<'_> {

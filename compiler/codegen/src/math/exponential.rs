@@ -2,8 +2,8 @@
 
 use std::f64::consts::LOG2_E;
 
-use super::coefficients::{EXP, EXPM1, LN_2};
-use super::{Whole, exponent_bias, horner, mantissa_bits, two_to};
+use super::coefficients::{EXP, EXP_FINE, EXPM1, LN_2, OCTAVE};
+use super::{Whole, exponent_bias, horner, mantissa_bits, shifter, two_to};
 use crate::vector::{Interval, Vector};
 
 /// A little past where the exponential of `x` rounds to zero, and where half of it overflows.
@@ -31,10 +31,7 @@ fn scaled<'e>(
     let (whole, rest) = reduce(x, 2 * exponent_bias(x) + offset);
     let factor = factor(rest);
     if x.emitter.has_avx512() {
-        return factor.scale(match offset {
-            0 => whole.value,
-            _ => whole.value + f64::from(offset),
-        });
+        return factor.scale(whole.value + f64::from(offset));
     }
     // No one float covers the range, from below the subnormals to above the largest.
     let half = whole.bits.unsigned() >> 1;
@@ -47,12 +44,25 @@ fn quick_factor(rest: Vector<'_>, scale: f64) -> Vector<'_> {
     horner(rest, terms.map(|term| rest.like(term * scale)))
 }
 
+/// Reduces by a fraction of `ln(2)`, whose power comes from a table, so that the polynomial is short.
+fn tabulated(x: Vector<'_>) -> Vector<'_> {
+    let table = OCTAVE.of(x);
+    let shifter = shifter(x) / table.len() as f64;
+    let shifted = x.mul_add(LOG2_E, shifter);
+    let (octaves, step) = (shifted - shifter, shifted.signed().look_up(table));
+    let rest = LN_2.subtract_from(x, octaves);
+    EXP_FINE.at(rest).mul_add(rest * step, step).scale(octaves)
+}
+
 pub(crate) fn exp(x: Vector<'_>) -> Vector<'_> {
     /// Lifts `2^n` clear of the subnormals.
     const LIFT: i32 = 64;
     let (low, high) = limits(x);
     let clamped = x.clamp(low, high);
-    if x.emitter.has_avx512() || x.interval.max > 1.0 {
+    if x.emitter.has_avx512() {
+        return tabulated(clamped);
+    }
+    if x.interval.max > 1.0 {
         return scaled(clamped, 0, |rest| quick_factor(rest, 1.0));
     }
     let (whole, rest) = reduce(clamped, exponent_bias(x) + LIFT);

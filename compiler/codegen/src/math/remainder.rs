@@ -27,7 +27,9 @@ fn long_division<'e>(a: Vector<'e>, b: Vector<'e>) -> Vector<'e> {
     let largest = (a.max(smallest_normal(a)) & f64::INFINITY) | mantissa;
     let [rest, _] = Vector::iterate([a, largest.max(b)], |[rest, multiple]| {
         let rest = rest.less(multiple).select(rest, rest - multiple);
-        ([rest, (multiple * 0.5).max(b)], rest.greater_equal(b))
+        // The second test ends the loop even if the host flushes subnormals to zero.
+        let again = rest.greater_equal(b) & multiple.greater(b);
+        ([rest, (multiple * 0.5).max(b)], again)
     });
     rest
 }

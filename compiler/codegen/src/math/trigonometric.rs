@@ -37,11 +37,11 @@ fn reduce(x: Vector<'_>) -> [Vector<'_>; 2] {
 fn reduce_huge(a: Vector<'_>) -> [Vector<'_>; 2] {
     let emitter = a.emitter;
     let lanes = a.period_lanes();
-    let table = emitter.local(size_of_val(&TWO_OVER_PI));
-    for (index, bits) in (0..).zip(TWO_OVER_PI) {
+    let table = emitter.workspace(size_of_val(TWO_OVER_PI) + 16 * lanes);
+    for (index, &bits) in (0..).zip(TWO_OVER_PI) {
         emitter.store_word(table.offset(8 * index), Word::Known(bits as i64));
     }
-    let [highs, lows] = [(); 2].map(|()| emitter.local(8 * lanes));
+    let [highs, lows] = [0, lanes].map(|skip| table.offset(8 * (TWO_OVER_PI.len() + skip) as i64));
     emitter.store(a, Span::contiguous(DType::F64, highs), lanes, None);
     emitter.counted_loop(Word::Known(0), Word::Known(8 * lanes as i64), 8, |offset| {
         let [high, low] = [highs, lows].map(|list| emitter.advance(list, offset));

@@ -61,3 +61,37 @@ impl Interval {
         Self::new(round(min), round(max))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Reference = fn(f64, f64) -> f64;
+
+    #[test]
+    fn results_lie_within_their_bounds() {
+        let functions: [(Scalar, Reference); 8] = [
+            (Scalar::Neg, |a, _| -a),
+            (Scalar::Abs, |a, _| a.abs()),
+            (Scalar::Exp, |a, _| a.exp()),
+            (Scalar::Add, |a, b| a + b),
+            (Scalar::Sub, |a, b| a - b),
+            (Scalar::Mul, |a, b| a * b),
+            (Scalar::Min, f64::min),
+            (Scalar::Max, f64::max),
+        ];
+        let points = [f64::NEG_INFINITY, -3.0, -0.5, 0.0, 2.0, f64::INFINITY];
+        let runs = || (1..=points.len()).flat_map(|length| points.windows(length));
+        for (function, reference) in functions {
+            for (left, right) in runs().flat_map(|left| runs().map(move |right| (left, right))) {
+                let operands = [left, right].map(|run| Interval::new(run[0], run[run.len() - 1]));
+                let bounds = Interval::of(function, DType::F64, &operands[..function.arity()]);
+                for (&a, &b) in left.iter().flat_map(|a| right.iter().map(move |b| (a, b))) {
+                    let result = reference(a, b);
+                    let inside = result.is_nan() || (bounds.min..=bounds.max).contains(&result);
+                    assert!(inside, "{function:?} of {operands:?} is not in {bounds:?}");
+                }
+            }
+        }
+    }
+}

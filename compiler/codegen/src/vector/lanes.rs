@@ -172,16 +172,14 @@ impl<'e> Vector<'e> {
 
     /// The entry of `table` that each lane's low bits name. Needs a wide target, and as many entries
     /// as a register has lanes.
-    pub fn look_up(self, table: &[f32]) -> Self {
-        let emitter = self.emitter;
-        let entries = table.iter().map(|entry| entry.to_bits().into());
-        let table = emitter.vector(DType::F32, [emitter.literal(DType::F32, entries)]);
-        let table = if self.period() > 1 {
-            Self::intrinsic(Intrinsic::Hold, [table], DType::F32)
-        } else {
-            table
-        };
-        Self::intrinsic(Intrinsic::PermuteVariable, [table, self], DType::F32)
+    pub fn look_up(self, table: impl IntoIterator<Item = f64>) -> Self {
+        let (emitter, dtype) = (self.emitter, self.by_width(DType::F32, DType::F64));
+        let entries = table.into_iter().map(|entry| dtype.encode(entry));
+        let mut table = emitter.vector(dtype, [emitter.literal(dtype, entries)]);
+        if self.period() > 1 {
+            table = Self::intrinsic(Intrinsic::Hold, [table], dtype);
+        }
+        Self::intrinsic(Intrinsic::PermuteVariable, [table, self], dtype)
     }
 
     /// Combines the first `count` registers into one, as a balanced tree.

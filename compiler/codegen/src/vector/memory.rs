@@ -1,9 +1,7 @@
 //! What loads and stores share: addresses, and the path that goes one lane at a time.
 
-use std::cell::OnceCell;
-
 use cranelift_codegen::ir::{
-    InstBuilder, MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Value, types,
+    InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Value, types,
 };
 use tensorlift_graph::DType;
 use tensorlift_loops::Locality;
@@ -82,11 +80,7 @@ impl<'e> Span<'e> {
     }
 }
 
-/// Stack memory for taking registers apart, made on first use.
-#[derive(Default)]
-pub(super) struct Staging(OnceCell<StackSlot>);
-
-/// The areas of [`Staging`], by offset.
+/// The areas of the stack memory in which registers are taken apart, by offset.
 #[derive(Clone, Copy)]
 pub(super) enum Area {
     /// Up to two registers.
@@ -97,30 +91,29 @@ pub(super) enum Area {
     Decoy = 192,
 }
 
-const STAGING_BYTES: u32 = 208;
+const AREAS_END: u32 = 208;
 
 impl<'e> Emitter<'e> {
-    fn stack_slot(&self, bytes: u32) -> StackSlot {
-        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, bytes, 4);
-        self.builder().create_sized_stack_slot(data)
-    }
-
-    fn slot_pointer(&self, slot: StackSlot, offset: i32) -> Pointer {
-        let base = self.builder().ins().stack_addr(types::I64, slot, offset);
+    /// The address `offset` bytes into the staging memory, which grows to hold `bytes` from there.
+    fn reserve(&self, offset: u32, bytes: u32) -> Pointer {
+        let mut builder = self.builder();
+        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 4);
+        let slot = *self
+            .staging
+            .get_or_init(|| builder.create_sized_stack_slot(data));
+        let size = &mut builder.func.sized_stack_slots[slot].size;
+        *size = (offset + bytes).max(*size);
+        let base = builder.ins().stack_addr(types::I64, slot, offset as i32);
         Pointer::new(Word::Register(base))
     }
 
-    /// Reserves memory in the stack frame.
-    pub fn local(&self, bytes: usize) -> Pointer {
-        self.slot_pointer(self.stack_slot(bytes as u32), 0)
+    /// Stack memory that is the caller's until the next call, so that frames stay small.
+    pub fn workspace(&self, bytes: usize) -> Pointer {
+        self.reserve(AREAS_END, bytes as u32)
     }
 
     pub(super) fn staging(&self, area: Area) -> Pointer {
-        let slot = self
-            .staging
-            .0
-            .get_or_init(|| self.stack_slot(STAGING_BYTES));
-        self.slot_pointer(*slot, area as i32)
+        self.reserve(area as u32, AREAS_END - area as u32)
     }
 
     /// `pointer`, moved by `bytes`.

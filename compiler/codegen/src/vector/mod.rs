@@ -19,10 +19,10 @@ mod memory;
 mod store;
 mod word;
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{OnceCell, RefCell, RefMut};
 
 use cranelift_codegen::ir::{
-    Constant, Endianness, FuncRef, InstBuilder, MemFlagsData, Opcode, Type, Value, types,
+    Constant, Endianness, FuncRef, InstBuilder, MemFlagsData, Opcode, StackSlot, Type, Value, types,
 };
 use cranelift_frontend::FunctionBuilder;
 use rustc_hash::FxHashMap;
@@ -50,7 +50,8 @@ pub(crate) struct Emitter<'e> {
     intrinsics: RefCell<FxHashMap<Overload, FuncRef>>,
     /// The pool entries that repeat these 64 bits across a register.
     splats: RefCell<FxHashMap<u64, Constant>>,
-    staging: memory::Staging,
+    /// The one stack slot, made on first use.
+    staging: OnceCell<StackSlot>,
 }
 
 #[derive(Clone)]
@@ -98,7 +99,7 @@ impl<'e> Emitter<'e> {
             vectors: RefCell::default(),
             intrinsics: RefCell::default(),
             splats: RefCell::default(),
-            staging: memory::Staging::default(),
+            staging: OnceCell::new(),
         }
     }
 

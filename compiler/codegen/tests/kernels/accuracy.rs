@@ -6,7 +6,7 @@ use tensorlift_loops::{Instruction, Register};
 use crate::build::Kernel;
 use crate::functions::run_columns;
 use crate::machine::TARGETS;
-use crate::reference::{APPROXIMATED, Expected, expected};
+use crate::reference::{APPROXIMATED, Expected, SHORTENED, expected};
 use crate::samples::Random;
 
 const FLOATS: [DType; 2] = [DType::F32, DType::F64];
@@ -58,7 +58,7 @@ fn functions_meet_their_bounds() {
             column.extend((0..2000).map(|_| dtype.encode(sign * random.between(0.8 * end, end))));
         }
         let columns = [column];
-        for &(function, ..) in APPROXIMATED {
+        for &(function, _) in APPROXIMATED {
             check_function(function, dtype, &columns);
         }
     }
@@ -131,20 +131,8 @@ fn saturating_functions_reach_their_limits_and_never_pass_them() {
 
 #[test]
 fn known_bounds_keep_the_accuracy() {
-    const INFINITY: f64 = f64::INFINITY;
-    let cases = [
-        (Scalar::Exp, -INFINITY, 0.0),
-        (Scalar::Exp, -20.0, 1.0),
-        (Scalar::Exp, 0.0, INFINITY),
-        (Scalar::Log, 1.0, 2.0),
-        (Scalar::Log, 0.0, 1.0),
-        (Scalar::Log, 1e-6, INFINITY),
-        (Scalar::Log1p, 0.0, 1.0),
-        (Scalar::Log1p, 0.0, INFINITY),
-        (Scalar::Sin, -100.0, 100.0),
-    ];
     for dtype in FLOATS {
-        for (function, min, max) in cases {
+        for &(function, min, max) in SHORTENED {
             let mut random = Random(7);
             let mut column = random.elements(dtype, 4000);
             let (low, high) = (min.max(-760.0), max.min(760.0));

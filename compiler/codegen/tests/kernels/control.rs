@@ -1,8 +1,10 @@
 //! Integer arithmetic, loops, branches and variables.
 
+use cranelift_codegen::isa::CallConv;
 use expect_test::expect;
+use tensorlift_codegen::kernel_clif;
 use tensorlift_graph::{DType, DimFunction, Scalar};
-use tensorlift_loops::{Function, Instruction, IntegerOp, Kind, Locality, Statement};
+use tensorlift_loops::{Cpu, Function, Instruction, IntegerOp, Kind, Locality, Statement, Target};
 
 use crate::build::{Kernel, at};
 use crate::machine::{Argument, TARGETS, run, unpack};
@@ -168,4 +170,15 @@ fn kernels_print() {
         }
     "#]]
     .assert_eq(&sums(None).to_string());
+}
+
+#[test]
+fn loops_with_known_bounds_have_no_guard() {
+    let target = Target::baseline(Cpu::X86V4);
+    let branches = |bounds| {
+        kernel_clif(&sums(bounds), &target, CallConv::SystemV)
+            .matches("brif")
+            .count()
+    };
+    assert_eq!((branches(None), branches(Some([0, 20]))), (3, 2));
 }

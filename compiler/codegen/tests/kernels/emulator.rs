@@ -8,7 +8,7 @@ use object::write::elf::{FileHeader, ProgramHeader, Writer};
 use object::{Endianness, elf};
 use tensorlift_loops::{Cpu, Target};
 
-use crate::machine::{Argument, PAGE, span};
+use super::machine::{Argument, PAGE, span};
 
 const QEMU: &str = "qemu-aarch64";
 const CODE: usize = 0x40_0000;
@@ -22,7 +22,7 @@ pub fn target(cpu: Cpu) -> Option<Target> {
     })
 }
 
-/// As [`crate::machine::run`]. The gaps between segments serve as guard pages.
+/// As [`super::machine::run`]. The gaps between segments serve as guard pages.
 pub fn run(code: &[u8], arguments: &[Argument], tasks: usize) -> Vec<Vec<u8>> {
     let mut segments = Vec::new();
     let mut buffers = Vec::new();

@@ -9,7 +9,7 @@ use tensorlift_codegen::compile_kernel;
 use tensorlift_graph::DType;
 use tensorlift_loops::{Cpu, Function, Target};
 
-use crate::emulator;
+use super::emulator;
 
 /// A multiple of every page size.
 pub const PAGE: usize = 1 << 16;
@@ -89,7 +89,8 @@ pub static TARGETS: LazyLock<Vec<Target>> = LazyLock::new(|| {
         let target = native(cpu).or_else(|| emulator::target(cpu));
         if target.is_none() {
             // The test runner would hide `eprintln!`.
-            writeln!(std::io::stderr(), "this machine cannot run {cpu:?}").unwrap();
+            let notice = format!("this machine cannot run {cpu:?}\n");
+            std::io::stderr().write_all(notice.as_bytes()).unwrap();
         }
         target
     };

@@ -2,29 +2,44 @@
 
 use tensorlift_graph::{DType, Scalar};
 
-/// A function that is approximated, its value in `f64`, and its error bound in ULP for `f32`.
-pub type Approximated = (Scalar, fn(f64) -> f64, f64);
+/// The error, in ULP, that `docs/numerics.md` allows an approximated function.
+pub const BOUND: f64 = 4.0;
 
-/// The bounds are those of `docs/numerics.md`.
+/// A function that is approximated, and its value in `f64`.
+pub type Approximated = (Scalar, fn(f64) -> f64);
+
 pub const APPROXIMATED: &[Approximated] = &[
-    (Scalar::Exp, libm::exp, 4.0),
-    (Scalar::Expm1, libm::expm1, 4.0),
-    (Scalar::Log, libm::log, 4.0),
-    (Scalar::Log1p, libm::log1p, 4.0),
-    (Scalar::Sin, libm::sin, 4.0),
-    (Scalar::Cos, libm::cos, 4.0),
-    (Scalar::Tan, libm::tan, 4.0),
-    (Scalar::Asin, libm::asin, 4.0),
-    (Scalar::Acos, libm::acos, 4.0),
-    (Scalar::Atan, libm::atan, 4.0),
-    (Scalar::Sinh, libm::sinh, 4.0),
-    (Scalar::Cosh, libm::cosh, 4.0),
-    (Scalar::Tanh, libm::tanh, 4.0),
-    (Scalar::Asinh, libm::asinh, 4.0),
-    (Scalar::Acosh, acosh, 4.0),
-    (Scalar::Atanh, libm::atanh, 4.0),
-    (Scalar::Erf, libm::erf, 4.0),
-    (Scalar::Sigmoid, sigmoid, 4.0),
+    (Scalar::Exp, libm::exp),
+    (Scalar::Expm1, libm::expm1),
+    (Scalar::Log, libm::log),
+    (Scalar::Log1p, libm::log1p),
+    (Scalar::Sin, libm::sin),
+    (Scalar::Cos, libm::cos),
+    (Scalar::Tan, libm::tan),
+    (Scalar::Asin, libm::asin),
+    (Scalar::Acos, libm::acos),
+    (Scalar::Atan, libm::atan),
+    (Scalar::Sinh, libm::sinh),
+    (Scalar::Cosh, libm::cosh),
+    (Scalar::Tanh, libm::tanh),
+    (Scalar::Asinh, libm::asinh),
+    (Scalar::Acosh, acosh),
+    (Scalar::Atanh, libm::atanh),
+    (Scalar::Erf, libm::erf),
+    (Scalar::Sigmoid, sigmoid),
+];
+
+/// Bounds on an operand that give a function shorter code.
+pub const SHORTENED: &[(Scalar, f64, f64)] = &[
+    (Scalar::Exp, f64::NEG_INFINITY, 0.0),
+    (Scalar::Exp, -20.0, 1.0),
+    (Scalar::Exp, 0.0, f64::INFINITY),
+    (Scalar::Log, 1.0, 2.0),
+    (Scalar::Log, 0.0, 1.0),
+    (Scalar::Log, 1e-6, f64::INFINITY),
+    (Scalar::Log1p, 0.0, 1.0),
+    (Scalar::Log1p, 0.0, f64::INFINITY),
+    (Scalar::Sin, -100.0, 100.0),
 ];
 
 fn acosh(x: f64) -> f64 {
@@ -117,13 +132,13 @@ fn cast(from: DType, to: DType, bits: u64) -> u64 {
 
 fn float(function: Scalar, dtype: DType, operands: &[u64]) -> Expected {
     let [x, y, z] = [0, 1, 2].map(|index| dtype.decode(*operands.get(index).unwrap_or(&0)));
-    let near = |bound, exact| match dtype {
-        DType::F32 => Expected::Near(bound, exact),
-        DType::F64 => Expected::Near(4.0, exact),
+    let near = |exact| match dtype {
+        DType::F32 | DType::F64 => Expected::Near(BOUND, exact),
+        // One rounding, of an `f32` that is within the bound.
         _ => Expected::Near(0.501, exact),
     };
-    if let Some(&(_, exact, bound)) = APPROXIMATED.iter().find(|row| row.0 == function) {
-        return near(bound, exact(x));
+    if let Some(&(_, exact)) = APPROXIMATED.iter().find(|row| row.0 == function) {
+        return near(exact(x));
     }
     let any = |values: &[f64]| Expected::Bits(values.iter().map(|&v| dtype.encode(v)).collect());
     let truth = |holds: bool| Expected::Bits(vec![holds.into()]);
@@ -141,7 +156,7 @@ fn float(function: Scalar, dtype: DType, operands: &[u64]) -> Expected {
         Scalar::Div => x / y,
         Scalar::Rem => x % y,
         // `libm::pow` is off by hundreds of ULP for exponents above 2^31.
-        Scalar::Pow => return near(4.0, x.powf(y)),
+        Scalar::Pow => return near(x.powf(y)),
         Scalar::Min | Scalar::Max if x.is_nan() || y.is_nan() => f64::NAN,
         Scalar::Min | Scalar::Max if x == y => return any(&[x, y]),
         Scalar::Min => x.min(y),
