@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
+use crate::model::check_version;
 use crate::{Backing, Error, Model, abi};
 
 type Failure = Box<dyn std::error::Error>;
@@ -159,12 +160,7 @@ fn check_headers(file: &File) -> Result<(), Failure> {
         }
     }
 
-    let (version, known) = (version.ok_or(FOREIGN)?, abi::VERSION);
-    if version != known.into() {
-        let cause =
-            format!("it has format version {version}, and this runtime reads version {known}");
-        return Err(cause.into());
-    }
+    check_version(version.ok_or(FOREIGN)?)?;
     let architecture = if machine == 62 { "x86_64" } else { "aarch64" };
     let host = std::env::consts::ARCH;
     if architecture != host {

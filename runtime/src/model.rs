@@ -48,6 +48,20 @@ impl Model {
         Ok(model)
     }
 
+    /// Wraps a model that is linked into this program, from what its `describe` function gives.
+    ///
+    /// # Safety
+    ///
+    /// `descriptor` came from that function.
+    pub unsafe fn linked(descriptor: *const abi::Descriptor) -> Result<Model, Error> {
+        // SAFETY: the caller vouches for the descriptor, which starts with its version.
+        let version = unsafe { descriptor.cast::<u64>().read() };
+        check_version(version)
+            .map_err(|cause| Error::Load(format!("the linked model: {cause}")))?;
+        // SAFETY: the code is of this version, and is mapped for as long as the program runs.
+        unsafe { Model::from_backing(Box::new(Linked(descriptor.expose_provenance()))) }
+    }
+
     /// Entry points, states, metadata and requirements.
     #[inline]
     pub fn description(&self) -> &Description {
@@ -104,6 +118,31 @@ impl Model {
             fault: Fault::of(status).unwrap_or(Fault::Check),
             message: message.to_string_lossy().into(),
         }
+    }
+}
+
+pub(crate) fn check_version(version: u64) -> Result<(), String> {
+    let known = abi::VERSION;
+    if version == known.into() {
+        return Ok(());
+    }
+    Err(format!(
+        "it has format version {version}, and this runtime reads version {known}"
+    ))
+}
+
+/// The address of a descriptor in the program itself.
+struct Linked(usize);
+
+impl Backing for Linked {
+    fn descriptor(&self) -> *const abi::Descriptor {
+        std::ptr::with_exposed_provenance(self.0)
+    }
+
+    fn write_to(&self, _: &mut dyn Write) -> io::Result<()> {
+        Err(io::Error::other(
+            "a model that is linked into the program has no file",
+        ))
     }
 }
 

@@ -170,6 +170,11 @@ static inline tensorlift_context tensorlift_make_context(void *scratch, size_t s
     return context;
 }
 
+/* Optional, from libtensorlift_pool. The first gives a context a pool of `threads`, counting the
+ * caller, or of one for each usable core if that is 0. Copies of the context share the pool. */
+void tensorlift_start_pool(tensorlift_context *context, int64_t threads);
+void tensorlift_stop_pool(tensorlift_context *context);
+
 #elif TENSORLIFT_ABI_VERSION != 1
 #error "this header and an earlier one are of different versions of tensorlift's interface"
 #endif
