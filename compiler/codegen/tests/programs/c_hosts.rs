@@ -15,7 +15,7 @@ const CPP: &[&str] = &["g++", "-std=c++17", "-x", "c++"];
 const ARM_C: &[&str] = &["aarch64-linux-gnu-gcc", "-std=c99"];
 
 /// Runs a command that must succeed without a warning, and gives what it printed.
-fn execute(folder: &Path, words: &[&str]) -> String {
+pub fn execute(folder: &Path, words: &[&str]) -> String {
     let output = Command::new(words[0])
         .args(&words[1..])
         .current_dir(folder)

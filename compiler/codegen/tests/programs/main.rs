@@ -3,6 +3,7 @@
 mod c_hosts;
 mod calls;
 mod files;
+mod foreign;
 mod process;
 mod states;
 mod steps;

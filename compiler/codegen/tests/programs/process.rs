@@ -84,7 +84,8 @@ fn a_call_makes_no_allocation_and_no_system_call() {
         // SAFETY: this only makes the kernel kill the child at its next system call.
         let confined = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_STRICT) } == 0;
         let result = session.run_into(&[x.view().into()], &mut [y.view_mut().into()]);
-        let good = confined && result.is_ok() && ALLOCATIONS.get() == before && (y[0], y[1]) == (4, 7);
+        let good =
+            confined && result.is_ok() && ALLOCATIONS.get() == before && (y[0], y[1]) == (4, 7);
         // SAFETY: this ends the child's only thread, in the one way that is still allowed.
         unsafe { libc::syscall(libc::SYS_exit, i32::from(!good)) == 0 }
     });
