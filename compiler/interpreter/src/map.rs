@@ -125,7 +125,7 @@ impl Block<'_> {
             Scalar::Div => integer(self, &|a, b| a.checked_div(b).unwrap_or(0)),
             Scalar::Rem if float => self.binary(libm::fmod),
             Scalar::Rem => integer(self, &|a, b| a.checked_rem(b).unwrap_or(0)),
-            Scalar::Pow if float => self.binary(libm::pow),
+            Scalar::Pow if float => self.binary(power),
             Scalar::Pow => integer(self, &integer_power),
             Scalar::Min if float => self.binary(|a: f64, b| a.combine(b, Monoid::Min)),
             Scalar::Min => integer(self, &i128::min),
@@ -159,6 +159,15 @@ impl Block<'_> {
 /// `libm::acosh` ignores the sign of a large argument.
 fn acosh(x: f64) -> f64 {
     if x < 1.0 { f64::NAN } else { libm::acosh(x) }
+}
+
+/// `libm::pow` gives the same bits on every system, but loses digits for huge exponents.
+fn power(base: f64, exponent: f64) -> f64 {
+    if exponent.abs() > f64::from(i32::MAX) {
+        base.powf(exponent)
+    } else {
+        libm::pow(base, exponent)
+    }
 }
 
 fn sigmoid(x: f64) -> f64 {

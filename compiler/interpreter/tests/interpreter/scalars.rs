@@ -51,6 +51,17 @@ fn smooth_functions_are_rounded_once() {
 }
 
 #[test]
+fn a_huge_exponent_loses_no_digits() {
+    // From Python's `decimal`.
+    binary(
+        "pow",
+        "f64[] 1.0000000447034836",
+        "f64[] 8589934592",
+        "f64[] 5.8759396044801314e+166",
+    );
+}
+
+#[test]
 fn rounding_keeps_the_sign_of_zero() {
     let x = "f32[4] -0.5, 1.5, 2.5, -2.75";
     unary("round", x, "f32[4] -0, 2, 2, -3");
