@@ -21,6 +21,15 @@ pub enum ArrayError {
     /// The array holds another element type than the one asked for.
     #[error("expected {expected} elements, found {found}")]
     DType { expected: DType, found: DType },
+    /// The array has another rank than the one asked for.
+    #[error("expected rank {expected}, found {found}")]
+    Rank { expected: usize, found: usize },
+    /// The coordinates name no element.
+    #[error("{coordinates:?} lies outside the shape {shape:?}")]
+    Coordinates {
+        coordinates: Vec<usize>,
+        shape: Vec<usize>,
+    },
 }
 
 /// A row-major array that is cheap to clone. Its bytes may be an unaligned part of a mapped file.
@@ -104,6 +113,53 @@ impl Array {
     /// The number of elements.
     pub fn size(&self) -> usize {
         self.bytes.len() / self.dtype.size()
+    }
+
+    /// How many elements lie between neighbours along each axis.
+    pub fn strides(&self) -> Vec<usize> {
+        let stride = |axis: usize| {
+            self.shape[axis + 1..]
+                .iter()
+                .fold(1, |size: usize, &extent| size.saturating_mul(extent))
+        };
+        (0..self.rank()).map(stride).collect()
+    }
+
+    /// The element at these coordinates.
+    pub fn get<T: Element>(&self, coordinates: &[usize]) -> Result<T, ArrayError> {
+        let inside = coordinates.len() == self.rank()
+            && coordinates
+                .iter()
+                .zip(&self.shape)
+                .all(|(position, extent)| position < extent);
+        if !inside {
+            return Err(ArrayError::Coordinates {
+                coordinates: coordinates.to_vec(),
+                shape: self.shape.clone(),
+            });
+        }
+        let flat: usize = coordinates
+            .iter()
+            .zip(self.strides())
+            .map(|(position, stride)| position * stride)
+            .sum();
+        let size = self.dtype.size();
+        Ok(Self::from_bytes(
+            self.dtype,
+            &[],
+            self.bytes.slice(flat * size..(flat + 1) * size),
+        )?
+        .values()?[0])
+    }
+
+    /// Like [`Array::view`], with a rank that is checked here, such as `Ix2`.
+    pub fn view_as<T: Element, D: Dimension>(&self) -> Result<CowArray<'_, T, D>, ArrayError> {
+        self.view()?
+            .into_dimensionality()
+            .map_err(|_| ArrayError::Rank {
+                expected: D::NDIM.unwrap_or_default(),
+                found: self.rank(),
+            })
     }
 
     /// The elements as little-endian bytes.

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod array;
+mod display;
 mod dtype;
 
 pub use array::{Array, ArrayError};

@@ -42,6 +42,11 @@ pub(crate) struct Inner {
     pub made_states: Vec<(usize, bool)>,
     /// Those that an abandoned loop body made, for its next attempt to take over.
     pub offered_states: Vec<(usize, bool)>,
+    /// Each float constant that was folded, and from what.
+    pub folds: Vec<(Value, Op, Vec<Value>)>,
+    pub tracing: bool,
+    /// Names of outputs to add, their nodes unless a variable holds them, and whether they are complex.
+    pub traced: Vec<(String, Option<Value>, bool)>,
     entry: Signature,
     symbols: FxHashMap<String, Symbol>,
 }
@@ -183,6 +188,7 @@ impl Builder {
     }
 
     fn end_entry(&self, keep_unused: bool) -> Result<()> {
+        self.output_traced()?;
         let mut inner = self.inner.borrow_mut();
         let assigned = inner.write_states()?;
         let Signature {
@@ -218,7 +224,13 @@ impl Builder {
     pub fn finish(self) -> Result<Graph> {
         self.take_error().map_or(Ok(()), Err)?;
         self.end_entry(true)?;
-        let mut graph = self.inner.into_inner().graph;
+        let Inner {
+            mut graph, folds, ..
+        } = self.inner.into_inner();
+        // Weights stay as they were given, so that they can be fine-tuned. The optimiser folds them again.
+        for (value, op, operands) in folds {
+            graph.redefine(value, op, &operands)?;
+        }
         graph.close(Vec::new());
         Ok(graph)
     }

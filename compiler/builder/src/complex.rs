@@ -123,9 +123,35 @@ pub(crate) fn lift<'g>(
                 .to_f32()
                 .complex(((b * c - a * d) / norm).to_f32())
         }
+        (
+            Op::Reduce {
+                monoid: Monoid::Product,
+                axes,
+            },
+            [z],
+        ) => axes
+            .iter()
+            .fold(*z, |z, &axis| products(z, axis).0.expand_dims(axis as i64)),
+        (
+            Op::Scan {
+                monoid: Monoid::Product,
+                axis,
+            },
+            [z],
+        ) => products(*z, axis).1,
         (Op::Map(Scalar::Pow), [base, exponent]) => power(*base, *exponent),
         (op, _) => return Err(invalid!("{op:?} does not accept c64 elements")),
     })
+}
+
+/// The product along an axis, and the running products.
+fn products(z: Tensor<'_>, axis: usize) -> (Tensor<'_>, Tensor<'_>) {
+    let (builder, factors) = (z.builder(), z.move_axis(axis as i64, 0));
+    let ones = builder.ones(factors.shape().get(1..).unwrap_or_default(), DType::C64);
+    let (total, running) = builder.scan(ones, factors, |product, factor| {
+        [product * factor; 2].into()
+    });
+    (total, Tensor::move_axis(running, 0, axis as i64))
 }
 
 fn with_pair_axis(mut movement: Movement, rank: usize) -> Movement {

@@ -104,6 +104,11 @@ impl Inner {
             "an operand was made in a branch, a loop or an entry point that has ended"
         );
         let copy = self.append(op, &[], 0)?;
+        let label = self.graph[value]
+            .label
+            .clone()
+            .filter(|_| !self.origins.contains_key(&value));
+        self.graph.relabel(copy, label);
         self.scopes[0].copies.insert(value, copy);
         Ok(copy)
     }
@@ -119,8 +124,10 @@ impl Inner {
 
     fn add_folded(&mut self, op: Op, operands: Vec<Value>) -> Result<Value> {
         if matches!(op, Op::Constant(_)) {
-            // In the entry point's region, every later node can use it.
-            return self.append(op, &operands, 0);
+            // In the entry point's region, every later node can use it. Only a caller's label makes it a named weight.
+            let value = self.append(op, &operands, 0)?;
+            self.graph.relabel(value, self.label.clone());
+            return Ok(value);
         }
         let ty = self.graph.infer(&op, &operands)?;
         let small = ty.size().as_usize().is_some_and(|size| size <= MAX_FOLDED);
@@ -130,6 +137,7 @@ impl Inner {
         };
         let value = self.append(folded, &[], self.level())?;
         if ty.dtype.is_float() {
+            self.folds.push((value, op.clone(), operands.clone()));
             self.origins.insert(value, Origin::Folded(op, operands));
         }
         Ok(value)

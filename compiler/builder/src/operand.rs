@@ -143,7 +143,12 @@ impl Builder {
                     .iter()
                     .map(|number| number.encode(dtype))
                     .collect::<Result<Vec<_>>>()?;
-                self.array(Array::from_bits(dtype, &shape, bits)?)?
+                let array = Array::from_bits(dtype, &shape, bits)?;
+                // A literal is no weight, so it takes no name.
+                let label = self.set_label(None);
+                let literal = self.array(array);
+                self.set_label(label);
+                literal?
             }
             Kind::Malformed(reason) => return Err(invalid!("{reason}")),
         };

@@ -216,7 +216,11 @@ impl Builder {
                 conditional || limit.is_some(),
                 "a loop needs a limit or a condition"
             );
-            let limit = limit.map_or(ENDLESS.into(), |limit| limit.maximum(0).minimum(ENDLESS));
+            let limit = limit.map_or(ENDLESS.into(), |limit| {
+                limit
+                    .as_constant()
+                    .map_or_else(|| limit.maximum(0), |limit| limit.clamp(0, ENDLESS).into())
+            });
             let mut varies: Vec<Vec<bool>> = initial
                 .iter()
                 .map(|tensor| vec![false; tensor.rank() + 1])
@@ -326,13 +330,22 @@ impl Builder {
                 .iter()
                 .map(|sequence| sequence.with_extent(0, &length))
                 .collect();
-            self.repeat(Some(length), false, initial, &mut |counter, carried| {
-                let items: Vec<Tensor<'g>> = sequences
-                    .iter()
-                    .map(|sequence| sequence.item(counter))
-                    .collect();
-                self.suspended(from_caller, || body(carried, &items))
-            })
+            let mut repeated = self.repeat(
+                Some(length.clone()),
+                false,
+                initial,
+                &mut |counter, carried| {
+                    let items: Vec<Tensor<'g>> = sequences
+                        .iter()
+                        .map(|sequence| sequence.item(counter))
+                        .collect();
+                    self.suspended(from_caller, || body(carried, &items))
+                },
+            )?;
+            for stack in &mut repeated.stacked {
+                *stack = stack.narrowed(0, 0, &length);
+            }
+            Ok(repeated)
         })
     }
 }

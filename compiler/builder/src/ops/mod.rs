@@ -1,6 +1,8 @@
 //! The operators, as functions over the primitives.
 
+mod attention;
 pub(crate) mod binary;
+pub(crate) mod copy;
 pub(crate) mod image;
 mod index;
 pub(crate) mod matmul;

@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use crate::{Operand, Tensor};
+use crate::{Operand, Tensor, Variable};
 
 // One literal type of each kind on the left, so that `(1.0 - x).relu()` needs no annotation.
 macro_rules! overload {
@@ -14,7 +14,21 @@ macro_rules! overload {
                 Tensor::$target(self, other)
             }
         }
-        $(impl<'g> ops::$operator<Tensor<'g>> for $literal {
+        impl<'g, T: Into<Operand<'g>>> ops::$operator<T> for Variable<'g> {
+            type Output = Tensor<'g>;
+            #[track_caller]
+            fn $method(self, other: T) -> Tensor<'g> {
+                Tensor::$target(self.read(), other)
+            }
+        }
+        $(impl<'g> ops::$operator<Variable<'g>> for $literal {
+            type Output = Tensor<'g>;
+            #[track_caller]
+            fn $method(self, other: Variable<'g>) -> Tensor<'g> {
+                ops::$operator::$method(self, other.read())
+            }
+        }
+        impl<'g> ops::$operator<Tensor<'g>> for $literal {
             type Output = Tensor<'g>;
             #[track_caller]
             fn $method(self, other: Tensor<'g>) -> Tensor<'g> {
