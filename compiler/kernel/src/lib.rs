@@ -1,1 +1,91 @@
-//! Schedules tensorlift's fused kernels as loop IR.
+//! Schedules fused kernels: a [`Kernel`] says what each element is, and [`schedule`] picks the loops,
+//! tiles and weight packing that compute it on a target.
+#![forbid(unsafe_code)]
+
+mod attention;
+mod cost;
+mod formula;
+mod generator;
+mod nest;
+mod normalise;
+mod packing;
+mod product;
+mod sort;
+
+use tensorlift_graph::{Dim, Monoid, Symbol};
+use tensorlift_loops::{Function, Target};
+
+pub use cost::estimate;
+pub use formula::{Expr, Formula, Id, Position, extent};
+use generator::Generator;
+pub use packing::Packing;
+
+/// One element written for each index of `axes`. Equal kernels share their code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub formula: Formula,
+    pub axes: Vec<Symbol>,
+    pub store: Store,
+    pub action: Action,
+    /// For each buffer, whether it is known at compile time and so may be repacked.
+    pub constant: Vec<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    pub buffer: usize,
+    pub at: Position,
+    pub value: Id,
+}
+
+/// What becomes of the stored values.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Write,
+    /// Writes, or combines with what is there, in order and only where `valid` is true.
+    Scatter { valid: Id, combine: Option<Monoid> },
+    /// Writes the running fold along `axis`.
+    Scan { axis: Symbol, monoid: Monoid },
+    /// Writes the `i64` positions that sort the values along `axis`.
+    Sort { axis: Symbol, descending: bool },
+}
+
+/// A kernel's code, and how to launch it.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    pub function: Function,
+    pub arguments: Vec<Argument>,
+    /// The symbols whose values follow the arguments.
+    pub sizes: Vec<Symbol>,
+    pub tasks: Dim,
+    /// For each worker.
+    pub workspace_bytes: Dim,
+    pub cycles: Dim,
+    pub operations: Dim,
+}
+
+/// An address that a kernel is given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Argument {
+    Buffer(usize),
+    /// A constant buffer, rearranged.
+    Packed(usize, Packing),
+    Workspace,
+}
+
+/// Generates the code of `kernel`.
+pub fn schedule(kernel: &Kernel, target: &Target) -> Schedule {
+    let Kernel { formula, axes, store, action, constant } = normalise::normalise(kernel.clone());
+    let mut generator = Generator::new(formula, &constant, *target);
+    let work = cost::Work::of(&generator, &axes, &store);
+    let name = if let Action::Sort { axis, descending } = &action {
+        sort::generate(&mut generator, &axes, &store, axis, *descending)
+    } else if let Some(attention) = attention::Attention::find(&mut generator, &axes, &store) {
+        attention.generate(&mut generator)
+    } else if let Some(product) = product::Product::choose(&mut generator, &axes, &store) {
+        product.generate(&mut generator)
+    } else {
+        nest::generate(&mut generator, &axes, &store, &action)
+    };
+    generator.finish(name, work)
+}

@@ -1,0 +1,233 @@
+//! Loops, branches and the binding of axes.
+
+use tensorlift_graph::{Dim, Symbol, unflatten_index};
+use tensorlift_loops::{Instruction, IntegerOp, Kind, Register, Statement};
+
+use super::{Block, Chunk, Generator};
+use crate::extent;
+
+/// The part `start..start + length` of an axis.
+#[derive(Clone)]
+pub(crate) struct Span {
+    pub axis: Symbol,
+    pub start: Dim,
+    pub length: Dim,
+}
+
+impl Span {
+    pub fn whole(axis: &Symbol) -> Span {
+        Span { axis: axis.clone(), start: Dim::ZERO, length: extent(axis) }
+    }
+
+    /// The piece with this index, when the span is cut into pieces of `size`.
+    pub fn block(&self, index: &Dim, size: usize) -> Span {
+        let skipped = index * size;
+        Span { axis: self.axis.clone(), start: &self.start + &skipped, length: (&self.length - skipped).minimum(size) }
+    }
+}
+
+impl Generator {
+    /// Runs `body`, then forgets the axes that it bound and the values that it computed.
+    pub fn scoped<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.scope.clone();
+        let result = body(self);
+        self.scope = outer;
+        result
+    }
+
+    fn block(&mut self, body: impl FnOnce(&mut Self)) -> Vec<Statement> {
+        self.blocks.push(Block::default());
+        self.scoped(body);
+        self.blocks.pop().expect("it was pushed above").statements
+    }
+
+    /// Gives `axis` a value.
+    pub fn bind(&mut self, axis: &Symbol, value: &Dim) {
+        let value = self.resolve(value);
+        self.unbind(axis);
+        self.scope.axes.push((axis.clone(), value));
+    }
+
+    pub(super) fn unbind(&mut self, axis: &Symbol) {
+        let formula = &self.formula;
+        self.scope.values.retain(|&id, _| !formula.depends(id, axis));
+        self.scope.axes.retain(|bound| bound.0 != *axis);
+        self.scope.chunk.take_if(|chunk| chunk.axis == *axis);
+    }
+
+    /// Gives `axes` the index at a row-major position.
+    pub fn bind_flat(&mut self, axes: &[Symbol], position: &Dim) {
+        let shape: Vec<Dim> = axes.iter().map(extent).collect();
+        for (axis, value) in axes.iter().zip(unflatten_index(&self.resolve(position), &shape)) {
+            self.bind(axis, &value);
+        }
+    }
+
+    /// Puts `span`, which is not empty, into the first of `width` lanes.
+    pub fn bind_lanes(&mut self, span: &Span, width: usize) {
+        let length = self.resolve(&span.length);
+        self.bind(&span.axis, &span.start);
+        self.leave_lanes();
+        let partial = (!Dim::from(width).at_most(&length)).then(|| {
+            let count = self.evaluate(&length);
+            (length, self.define(Kind::Mask { lanes: width }, Instruction::FirstLanes { count }))
+        });
+        self.scope.chunk = Some(Chunk { axis: span.axis.clone(), width, partial });
+    }
+
+    /// Runs `body` with `block` in as few vectors as hold it. It is one of its axis's blocks of `width`.
+    pub fn with_lanes(&mut self, block: &Span, width: usize, body: &mut dyn FnMut(&mut Self)) {
+        let lanes = self.lanes;
+        let mut run = |this: &mut Self, length: Dim, width| {
+            this.bind_lanes(&Span { length, ..block.clone() }, width);
+            body(this);
+        };
+        match extent(&block.axis).modulo(width).as_usize() {
+            Some(0) => self.scoped(|this| run(this, width.into(), width)),
+            Some(rest) => self.branch_less(&block.length, &width.into(), &mut |this, last| {
+                let length = if last { rest } else { width };
+                run(this, length.into(), length.next_multiple_of(lanes));
+            }),
+            None => {
+                let mut widths = vec![lanes, (width / 2).next_multiple_of(lanes), width];
+                widths.dedup();
+                self.with_size(&block.length, &widths, &mut |this, width| run(this, block.length.clone(), width));
+            }
+        }
+    }
+
+    /// Forgets the lane axis, so that values are the same in all lanes.
+    pub fn leave_lanes(&mut self) {
+        if let Some(chunk) = self.scope.chunk.take() {
+            self.unbind(&chunk.axis);
+        }
+    }
+
+    /// Runs `body` with all lanes in use. It may only touch buffers that are padded to whole vectors.
+    pub fn unmasked<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        self.scoped(|this| {
+            if let Some(chunk) = &mut this.scope.chunk {
+                chunk.partial = None;
+            }
+            body(this)
+        })
+    }
+
+    /// How many lanes the values that vary along the lane axis have.
+    pub fn width(&self) -> usize {
+        self.scope.chunk.as_ref().map_or(self.lanes, |chunk| chunk.width)
+    }
+
+    fn count(&mut self, start: Register, end: Register, extent: &Dim, body: impl FnOnce(&mut Self, Dim)) {
+        let counter = self.register(Kind::Integer);
+        let body = self.block(|this| {
+            let index = this.name(counter, extent);
+            body(this, index);
+        });
+        self.push(Statement::For { counter, start, end, step: 1, body });
+    }
+
+    /// Runs `body` for each number in `0..times`.
+    pub fn repeat(&mut self, times: &Dim, body: impl FnOnce(&mut Self, Dim)) {
+        let times = self.resolve(times);
+        if times == 1 {
+            self.scoped(|this| body(this, Dim::ZERO));
+        } else if times.bounds().1 > 0 {
+            let (start, end) = (self.evaluate(&Dim::ZERO), self.evaluate(&times));
+            self.count(start, end, &times, body);
+        }
+    }
+
+    /// Runs `body` for each position of `span`.
+    pub fn each(&mut self, span: &Span, body: impl FnOnce(&mut Self)) {
+        self.repeat(&span.length, |this, index| {
+            this.bind(&span.axis, &(index + &span.start));
+            body(this);
+        });
+    }
+
+    /// Runs `body` for each index of `spans`, the last one changing fastest.
+    pub fn each_of(&mut self, spans: &[Span], body: &mut dyn FnMut(&mut Self)) {
+        match spans.split_first() {
+            Some((first, rest)) => self.each(first, |this| this.each_of(rest, body)),
+            None => body(self),
+        }
+    }
+
+    /// Runs `body` on each whole piece of `size` positions, and returns what is left of the span.
+    pub fn whole_pieces(&mut self, span: &Span, size: usize, body: impl FnOnce(&mut Self, Span)) -> Span {
+        let length = self.resolve(&span.length);
+        let pieces = length.floor_div(size);
+        self.repeat(&pieces, |this, index| {
+            body(this, Span { axis: span.axis.clone(), start: index * size + &span.start, length: size.into() });
+        });
+        let done = pieces * size;
+        Span { axis: span.axis.clone(), start: &span.start + &done, length: length - done }
+    }
+
+    /// Runs `body` for each run of `span` that fits `vectors` machine vectors. The last ones are masked.
+    pub fn each_chunk(&mut self, span: &Span, vectors: usize, body: &mut dyn FnMut(&mut Self)) {
+        let lanes = self.lanes;
+        let mut run = |this: &mut Self, piece: &Span, width| {
+            this.bind_lanes(piece, width);
+            body(this);
+        };
+        let rest = self.whole_pieces(span, vectors * lanes, |this, piece| run(this, &piece, vectors * lanes));
+        match rest.length.as_usize() {
+            Some(0) => {}
+            Some(length) => self.scoped(|this| run(this, &rest, length.next_multiple_of(lanes))),
+            None => self.repeat(&rest.length.ceil_div(lanes), |this, index| run(this, &rest.block(&index, lanes), lanes)),
+        }
+    }
+
+    /// Opens the loop over the kernel's tasks, one for each index of `shape`.
+    pub fn each_task(&mut self, shape: &[Dim], body: impl FnOnce(&mut Self, Vec<Dim>)) {
+        self.tasks = shape.iter().product();
+        if self.tasks == 1 {
+            return self.scoped(|this| body(this, vec![Dim::ZERO; shape.len()]));
+        }
+        let [start, end] = [Instruction::FirstTask, Instruction::EndTask].map(|bound| self.define(Kind::Integer, bound));
+        self.count(start, end, &self.tasks.clone(), |this, task| {
+            let index = unflatten_index(&task, shape);
+            let index = index.iter().zip(shape).map(|(position, extent)| this.opaque(position, extent)).collect();
+            body(this, index);
+        });
+    }
+
+    /// Sees to it that there is no task when one of `axes` is empty, as its addresses would be invalid.
+    pub fn skip_if_empty(&mut self, axes: &[Symbol]) {
+        self.tasks = axes.iter().fold(self.tasks.clone(), |tasks, axis| tasks * extent(axis).minimum(1));
+    }
+
+    pub fn branch(&mut self, condition: Register, body: &mut dyn FnMut(&mut Self, bool)) {
+        let [then, otherwise] = [true, false].map(|side| self.block(|this| body(this, side)));
+        self.push(Statement::If { condition, then, otherwise });
+    }
+
+    /// Runs `body` on whether `a < b`, with a branch only if that is not known.
+    pub fn branch_less(&mut self, a: &Dim, b: &Dim, body: &mut dyn FnMut(&mut Self, bool)) {
+        let (a, b) = (self.resolve(a), self.resolve(b));
+        let surely = (&a + 1).at_most(&b);
+        if surely || b.at_most(&a) {
+            return self.scoped(|this| body(this, surely));
+        }
+        let less = Instruction::Arithmetic(IntegerOp::Less, self.evaluate(&a), self.evaluate(&b));
+        let condition = self.define(Kind::Integer, less);
+        self.branch(condition, body);
+    }
+
+    /// Runs `body` with the first of the ascending `sizes` that is at least `needed`, or with the last.
+    pub fn with_size(&mut self, needed: &Dim, sizes: &[usize], body: &mut dyn FnMut(&mut Self, usize)) {
+        match sizes {
+            [] => {}
+            [only] => self.scoped(|this| body(this, *only)),
+            [smaller @ .., largest] => {
+                let next = Dim::from(smaller[smaller.len() - 1]);
+                self.branch_less(&next, needed, &mut |this, exceeds| {
+                    if exceeds { body(this, *largest) } else { this.with_size(needed, smaller, body) }
+                });
+            }
+        }
+    }
+}
+

@@ -1,0 +1,189 @@
+//! Writes loop IR for a formula. Schedules drive it by opening loops and asking for values.
+
+mod access;
+mod buffers;
+mod control;
+mod integers;
+mod reduce;
+mod values;
+
+use rustc_hash::FxHashMap;
+use tensorlift_graph::{DType, Dim, Scalar, Symbol};
+use tensorlift_loops::{ALIGNMENT, Function, Instruction, Kind, Register, Statement, Target, Variable};
+
+use self::buffers::Buffer;
+pub(crate) use self::control::Span;
+use crate::cost::Work;
+use crate::{Argument, Formula, Id, Schedule};
+
+pub(crate) struct Generator {
+    pub formula: Formula,
+    pub target: Target,
+    /// Lanes of one machine vector.
+    pub lanes: usize,
+    function: Function,
+    /// The blocks being written, outermost first.
+    blocks: Vec<Block>,
+    /// The register of each counter, address and size, and the depth of the block that defines it.
+    symbols: FxHashMap<Symbol, (Register, usize)>,
+    scope: Scope,
+    buffers: Vec<Buffer>,
+    arguments: Vec<(Argument, Register)>,
+    sizes: Vec<(Symbol, Register)>,
+    workspace: Option<Dim>,
+    workspace_bytes: Dim,
+    tasks: Dim,
+    /// Values that one loop over a row saves for later ones.
+    stashes: FxHashMap<Id, reduce::Stash>,
+    /// Whether contiguous accesses fetch ahead, because they stream through more than the cache holds.
+    pub streaming: bool,
+}
+
+#[derive(Default)]
+struct Block {
+    statements: Vec<Statement>,
+    integers: FxHashMap<Dim, Register>,
+}
+
+/// What is known at the present point of the code.
+#[derive(Clone, Default)]
+struct Scope {
+    /// The value of each axis in terms of counters. For the lane axis, that of the first lane.
+    axes: Vec<(Symbol, Dim)>,
+    chunk: Option<Chunk>,
+    values: FxHashMap<Id, Register>,
+}
+
+/// The run of one axis that the lanes hold.
+#[derive(Clone)]
+struct Chunk {
+    axis: Symbol,
+    width: usize,
+    /// How many lanes are in use and their mask, unless all are.
+    partial: Option<(Dim, Register)>,
+}
+
+impl Generator {
+    pub fn new(formula: Formula, constant: &[bool], target: Target) -> Generator {
+        Generator {
+            formula,
+            target,
+            lanes: target.lanes(),
+            function: Function::default(),
+            blocks: vec![Block::default()],
+            symbols: FxHashMap::default(),
+            scope: Scope::default(),
+            buffers: constant.iter().enumerate().map(|(index, &constant)| Buffer::given(index, constant)).collect(),
+            arguments: Vec::new(),
+            sizes: Vec::new(),
+            workspace: None,
+            workspace_bytes: Dim::ZERO,
+            tasks: Dim::ONE,
+            stashes: FxHashMap::default(),
+            streaming: false,
+        }
+    }
+
+    pub fn finish(mut self, name: &str, work: Work) -> Schedule {
+        let workspace_bytes = self.workspace_bytes.round_up(ALIGNMENT);
+        let body = self.finish_workspace(&workspace_bytes);
+        let words = self.arguments.iter().map(|argument| argument.1).chain(self.sizes.iter().map(|size| size.1));
+        let loads = words.enumerate().map(|(word, register)| Statement::Define(register, Instruction::Argument(word)));
+        Schedule {
+            function: Function { name: name.into(), body: loads.chain(body).collect(), ..self.function },
+            arguments: self.arguments.into_iter().map(|argument| argument.0).collect(),
+            sizes: self.sizes.into_iter().map(|size| size.0).collect(),
+            tasks: self.tasks,
+            workspace_bytes,
+            cycles: work.cycles,
+            operations: work.operations,
+        }
+    }
+
+    fn register(&mut self, kind: Kind) -> Register {
+        self.function.registers.push(kind);
+        Register(self.function.registers.len() as u32 - 1)
+    }
+
+    fn depth(&self) -> usize {
+        self.blocks.len() - 1
+    }
+
+    fn define_at(&mut self, depth: usize, kind: Kind, instruction: Instruction) -> Register {
+        let register = self.register(kind);
+        self.blocks[depth].statements.push(Statement::Define(register, instruction));
+        register
+    }
+
+    pub fn define(&mut self, kind: Kind, instruction: Instruction) -> Register {
+        self.define_at(self.depth(), kind, instruction)
+    }
+
+    pub fn push(&mut self, statement: Statement) {
+        let depth = self.depth();
+        self.blocks[depth].statements.push(statement);
+    }
+
+    pub fn kind(&self, register: Register) -> Kind {
+        self.function.registers[register.0 as usize]
+    }
+
+    /// The element type and lanes of a vector register.
+    pub fn shape(&self, register: Register) -> (DType, usize) {
+        let Kind::Vector { dtype, lanes } = self.kind(register) else { unreachable!("not a vector") };
+        (dtype, lanes)
+    }
+
+    pub fn vector(&mut self, dtype: DType, lanes: usize, instruction: Instruction) -> Register {
+        self.define(Kind::Vector { dtype, lanes }, instruction)
+    }
+
+    pub fn number(&mut self, value: f64, dtype: DType, lanes: usize) -> Register {
+        self.vector(dtype, lanes, Instruction::Constant(dtype.encode(value)))
+    }
+
+    pub fn map(&mut self, function: Scalar, operands: &[Register]) -> Register {
+        let (dtypes, lanes): (Vec<DType>, Vec<usize>) = operands.iter().map(|&operand| self.shape(operand)).unzip();
+        if function == Scalar::Cast(dtypes[0]) {
+            return operands[0];
+        }
+        let dtype = function.result(&dtypes).expect("the operands suit the function");
+        let lanes = lanes.into_iter().max().expect("there is an operand");
+        self.vector(dtype, lanes, Instruction::Map(function, operands.to_vec()))
+    }
+
+    /// Picks lanes of `operands`, joined end to end.
+    pub fn shuffle(&mut self, operands: &[Register], pattern: impl IntoIterator<Item = usize>) -> Register {
+        let pattern: Vec<u16> = pattern.into_iter().map(|lane| lane as u16).collect();
+        let dtype = self.shape(operands[0]).0;
+        self.vector(dtype, pattern.len(), Instruction::Shuffle { operands: operands.to_vec(), pattern })
+    }
+
+    /// Repeats a vector until it has `lanes` lanes.
+    pub fn widen(&mut self, value: Register, lanes: usize) -> Register {
+        let present = self.shape(value).1;
+        if present == lanes { value } else { self.shuffle(&[value], (0..lanes).map(|lane| lane % present)) }
+    }
+
+    pub fn variable(&mut self, initial: Register) -> Variable {
+        self.function.variables.push(self.kind(initial));
+        let variable = Variable(self.function.variables.len() as u32 - 1);
+        self.assign(variable, initial);
+        variable
+    }
+
+    pub fn assign(&mut self, variable: Variable, value: Register) {
+        self.push(Statement::Assign(variable, value));
+    }
+
+    pub fn read(&mut self, variable: Variable) -> Register {
+        self.define(self.function.variables[variable.0 as usize], Instruction::Read(variable))
+    }
+
+    /// Assigns `function(operands.., variable)`.
+    pub fn update(&mut self, variable: Variable, function: Scalar, operands: &[Register]) {
+        let old = self.read(variable);
+        let new = self.map(function, &[operands, &[old]].concat());
+        self.assign(variable, new);
+    }
+}

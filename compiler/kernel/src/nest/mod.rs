@@ -1,0 +1,102 @@
+//! The schedule for all but large products: a loop nest with one axis in the lanes.
+
+mod loops;
+mod prepare;
+
+use tensorlift_graph::{Dim, Symbol};
+
+pub(crate) use self::loops::Nest;
+pub(crate) use self::prepare::sum_of_products;
+use crate::cost::cheapest;
+use crate::generator::{Generator, Span};
+use crate::{Action, Expr, Id, Store, estimate, extent};
+
+/// A task should take at least this long, so that finding its indices costs little.
+const TASK_CYCLES: f64 = 1500.0;
+
+/// Generates a whole kernel, and returns its name.
+pub(crate) fn generate(generator: &mut Generator, axes: &[Symbol], store: &Store, action: &Action) -> &'static str {
+    let mut store = Store { value: sum_of_products(&mut generator.formula, store.value), ..store.clone() };
+    let reduces = !reductions(generator, store.value).is_empty();
+    let (lane, cycles) = best_lane(generator, axes, &store, action);
+    if let Some(lane) = lane {
+        store.value = prepare::for_lane(generator, store.value, lane);
+        generator.plan_stashes(store.value, lane);
+    }
+    let (order, parallel) = loop_order(generator, axes, &store, action, lane);
+    let nest = Nest::new(generator, axes, store, action.clone(), lane.cloned());
+
+    // Tasks take the outer axes whole, and pieces of the first axis whose steps are short enough.
+    let (mut whole, mut step_cycles) = (0, cycles);
+    while whole < parallel {
+        step_cycles /= estimate(&extent(&order[whole])).max(1.0);
+        if step_cycles < TASK_CYCLES {
+            break;
+        }
+        whole += 1;
+    }
+    let whole = whole.min(parallel.saturating_sub(1));
+    let mut spans: Vec<Span> = order.iter().map(Span::whole).collect();
+    if parallel == 0 {
+        nest.run(generator, &spans);
+    } else {
+        let whole = order[..whole].iter().take_while(|axis| nest.step(generator, axis) == 1).count();
+        let step_cycles = order[..=whole].iter().fold(cycles, |cycles, axis| cycles / estimate(&extent(axis)).max(1.0));
+        let size = ((TASK_CYCLES / step_cycles).ceil() as usize).clamp(1, 1 << 20).next_multiple_of(nest.step(generator, &order[whole]));
+        let cut = spans[whole].clone();
+        let shape: Vec<Dim> = order[..whole].iter().map(extent).chain([cut.length.ceil_div(size)]).collect();
+        generator.each_task(&shape, |generator, task| {
+            order[..whole].iter().zip(&task).for_each(|(axis, position)| generator.bind(axis, position));
+            spans[whole] = cut.block(&task[whole], size);
+            nest.run(generator, &spans[whole..]);
+        });
+    }
+    generator.skip_if_empty(&order[if parallel == 0 { 0 } else { whole }..]);
+    match action {
+        Action::Scatter { .. } => "scatter",
+        Action::Scan { .. } => "scan",
+        _ if reduces => "reduce",
+        _ => "map",
+    }
+}
+
+fn reductions(generator: &Generator, root: Id) -> Vec<Id> {
+    let formula = &generator.formula;
+    formula.reach(&[root]).into_iter().filter(|&id| matches!(formula[id], Expr::Reduce { .. })).collect()
+}
+
+/// The axis to put in the lanes, and the cycles that the kernel then takes.
+pub(crate) fn best_lane<'a>(generator: &Generator, axes: &'a [Symbol], store: &Store, action: &Action) -> (Option<&'a Symbol>, f64) {
+    let allowed = |axis: &&Symbol| match action {
+        // Lanes must not collide, and are written or dropped together.
+        Action::Scatter { valid, .. } => store.at.value.mentions(axis) && !generator.formula.depends(*valid, axis),
+        Action::Scan { axis: scanned, .. } => scanned != *axis,
+        Action::Write | Action::Sort { .. } => true,
+    };
+    let cycles = |lane: Option<&Symbol>| {
+        // A scattered store costs more than a gathered load.
+        let storing = 2.0 * generator.access_cycles(&store.at, lane) * generator.trips(axes, lane);
+        storing + generator.loop_cycles(axes, store.value, lane)
+    };
+    let lanes = axes.iter().rev().filter(allowed).map(Some).chain([None]);
+    cheapest(lanes.map(|lane| (lane, cycles(lane)))).expect("there is a choice")
+}
+
+/// The axes from the outermost loop in, and how many of them may be divided among tasks.
+fn loop_order(generator: &Generator, axes: &[Symbol], store: &Store, action: &Action, lane: Option<&Symbol>) -> (Vec<Symbol>, usize) {
+    let mut order = axes.to_vec();
+    if matches!(action, Action::Scatter { .. }) {
+        order.sort_by_key(|axis| Some(axis) == lane);
+        return (order, 0);
+    }
+    // A row's reductions are done before the loops along that row start.
+    let reductions = reductions(generator, store.value);
+    let along_row = |axis: &Symbol| match action {
+        Action::Scan { axis: scanned, .. } => scanned == axis,
+        _ => !reductions.is_empty() && !reductions.iter().any(|&id| generator.formula.depends(id, axis)),
+    };
+    let stride = |axis: &Symbol| store.at.value.slope(axis).map_or(0.0, |slope| estimate(&slope).abs());
+    order.sort_by_key(|axis| (along_row(axis), Some(axis) == lane, -stride(axis) as i64));
+    let parallel = order.iter().filter(|axis| !along_row(axis)).count();
+    (order, parallel)
+}

@@ -1,0 +1,247 @@
+//! The schedule for matrix products and convolutions.
+//!
+//! A task multiplies a block of rows by one panel of columns, tile by tile. The left factor is
+//! read where it lies, so a convolution needs no unfolded copy of its input.
+
+mod choose;
+mod tile;
+
+use tensorlift_graph::{Dim, Scalar, Symbol, flatten_index};
+use tensorlift_loops::Register;
+
+pub(crate) use self::choose::underlying_load;
+pub(crate) use self::tile::{Lookahead, Tile, TileShape, merged_spans};
+use crate::cost::volume;
+use crate::generator::{Generator, Span};
+use crate::nest::Nest;
+use crate::{Id, Position, Store, estimate, extent};
+
+/// An epilogue of at most this many cycles per vector is applied to the tile in its registers.
+const INLINE_EPILOGUE_CYCLES: f64 = 4.0;
+
+pub(crate) struct Product {
+    store: Store,
+    /// The contraction inside the stored expression.
+    sum: Id,
+    left: Id,
+    right: Id,
+    source: Source,
+    /// The axes on which the right factor depends, other than the column.
+    batch: Vec<Symbol>,
+    rows: Vec<Symbol>,
+    column: Symbol,
+    depth: Vec<Symbol>,
+    shape: TileShape,
+}
+
+/// Where tiles read the right factor.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    /// This load's constant, packed into panels at compile time.
+    Constant(Id),
+    /// A panel that each task packs.
+    Workspace,
+    InPlace,
+}
+
+/// The right factor as tiles read it.
+struct Panel {
+    value: Id,
+    /// The buffer and offset of a packed panel.
+    packed: Option<(usize, Dim)>,
+}
+
+/// The part of the product that is being generated.
+struct Block<'a> {
+    /// The flat positions of the task's rows.
+    rows: Span,
+    tile: Tile<'a>,
+    /// If the sum is cut: which part this is, and how many there are.
+    part: Option<(Dim, Dim)>,
+    /// Holds unfinished sums, and sums on their way to a costly epilogue.
+    sums: usize,
+}
+
+pub(crate) fn flat_position(axes: &[Symbol]) -> Dim {
+    let (index, shape): (Vec<Dim>, Vec<Dim>) = axes.iter().map(|axis| (axis.into(), extent(axis))).unzip();
+    flatten_index(&index, &shape)
+}
+
+impl Product {
+    pub fn generate(&self, generator: &mut Generator) -> &'static str {
+        let width = self.shape.vectors * generator.lanes;
+        let all_rows = Span::whole(&generator.formula.axis(volume(&self.rows)));
+        let task_rows = self.rows_per_task(generator);
+        let counts = [all_rows.length.ceil_div(task_rows), extent(&self.column).ceil_div(width)];
+        let shape: Vec<Dim> = self.batch.iter().map(extent).chain(counts).collect();
+        generator.each_task(&shape, |generator, task| {
+            let [batch @ .., block, panel] = &task[..] else { unreachable!("there are two counts") };
+            self.batch.iter().zip(batch).for_each(|(axis, position)| generator.bind(axis, position));
+            self.task(generator, all_rows.block(block, task_rows), task_rows, panel);
+        });
+        "product"
+    }
+
+    fn task(&self, generator: &mut Generator, rows: Span, most_rows: usize, panel_index: &Dim) {
+        let width = self.shape.vectors * generator.lanes;
+        let columns = Span::whole(&self.column).block(panel_index, width);
+        let panel = self.panel(generator, &columns, panel_index);
+        let addresses = [self.left, panel.value].map(|factor| {
+            underlying_load(&generator.formula, factor).expect("tiles read loads").1.value.clone()
+        });
+        let depth = merged_spans(generator, &self.depth, &[&addresses[0], &addresses[1]]);
+        let part_length = self.part_length(generator, &depth);
+        let dtype = generator.formula.dtype(self.sum);
+        let kept_rows = if part_length.is_some() { most_rows } else { self.shape.rows };
+        let sums = generator.local_buffer(&(kept_rows * width).into(), dtype);
+
+        let run = |generator: &mut Generator, depth: &[Span], part| {
+            let padded = panel.packed.is_some();
+            let tile = Tile { left: self.left, right: panel.value, dtype, row_axes: &self.rows, depth, padded, lookahead: None };
+            self.multiply_rows(generator, &mut Block { rows: rows.clone(), tile, part, sums }, &panel);
+        };
+        generator.with_lanes(&columns, width, &mut |generator| match part_length {
+            None => run(generator, &depth, None),
+            Some(length) => {
+                let parts = depth[0].length.ceil_div(length).maximum(1);
+                generator.repeat(&parts, |generator, part| {
+                    run(generator, &[&[depth[0].block(&part, length)], &depth[1..]].concat(), Some((part, parts.clone())));
+                });
+            }
+        });
+    }
+
+    /// Prepares the right factor's `columns`.
+    fn panel(&self, generator: &mut Generator, columns: &Span, index: &Dim) -> Panel {
+        let width = self.shape.vectors * generator.lanes;
+        let within = flat_position(&self.depth) * width + &self.column - &columns.start;
+        let (buffer, offset, replaced) = match self.source {
+            Source::InPlace => return Panel { value: self.right, packed: None },
+            Source::Constant(load) => {
+                let packing = generator.packing(load, &self.batch, &self.column, &self.depth, width);
+                let panel = flat_position(&self.batch) * extent(&self.column).ceil_div(width) + index;
+                (generator.packed_buffer(load, packing), panel * volume(&self.depth) * width + within, load)
+            }
+            Source::Workspace => {
+                let buffer = generator.local_buffer(&(volume(&self.depth) * width), generator.formula.dtype(self.right));
+                let store = Store { buffer, at: within.clone().into(), value: self.right };
+                let spans: Vec<Span> = self.depth.iter().map(Span::whole).chain([columns.clone()]).collect();
+                Nest::writing(generator, &self.depth, store, &self.column).padded().run(generator, &spans);
+                (buffer, within, self.right)
+            }
+        };
+        let packed = generator.formula.load(buffer, offset.clone(), generator.formula.dtype(replaced));
+        Panel { value: generator.formula.replace(self.right, replaced, packed), packed: Some((buffer, offset)) }
+    }
+
+    /// How much of the outermost summed span to take at a time, if a whole panel would crowd the cache.
+    fn part_length(&self, generator: &Generator, depth: &[Span]) -> Option<usize> {
+        let (outer, inner) = depth.split_first()?;
+        let step_bytes = estimate(&inner.iter().map(|span| &span.length).product()) * (4 * self.shape.vectors * generator.lanes) as f64;
+        let most = (generator.target.l2_bytes as f64 / 6.0 / step_bytes).clamp(1.0, 2048.0) as usize;
+        match outer.length.as_usize() {
+            Some(length) if length <= most => None,
+            Some(length) => (most.div_ceil(2)..=most).rev().find(|part| length % part == 0).or(Some(most)),
+            None => Some(most),
+        }
+    }
+
+    fn multiply_rows(&self, generator: &mut Generator, block: &mut Block, panel: &Panel) {
+        let (rows, total) = (block.rows.clone(), volume(&self.rows));
+        let rest = generator.whole_pieces(&rows, self.shape.rows, |generator, piece| {
+            block.tile.lookahead = self.lookahead(generator, block, panel, &piece.start);
+            let sums = block.tile.multiply(generator, &piece.start, self.shape.rows, &[]);
+            if block.part.is_none() && generator.formula.arithmetic_cycles(self.store.value) <= INLINE_EPILOGUE_CYCLES {
+                for (row, sum) in sums.into_iter().enumerate() {
+                    self.finish_row(generator, &(&piece.start + row), sum);
+                }
+            } else {
+                self.set_aside(generator, block, &piece.start, &sums);
+                self.finish_set_aside(generator, block, &piece);
+            }
+        });
+        let sizes: Vec<usize> = match total.modulo(self.shape.rows).as_usize() {
+            Some(0) => return,
+            Some(rest) => vec![rest],
+            None => (1..self.shape.rows).collect(),
+        };
+        generator.branch_less(&Dim::ZERO, &rest.length, &mut |generator, any| {
+            if any {
+                block.tile.lookahead = self.lookahead(generator, block, panel, &rest.start);
+                generator.with_size(&rest.length, &sizes, &mut |generator, count| {
+                    let sums = block.tile.multiply(generator, &rest.start, count, &[]);
+                    self.set_aside(generator, block, &rest.start, &sums);
+                });
+                self.finish_set_aside(generator, block, &rest);
+            }
+        });
+    }
+
+    /// Spreads the fetching of the weights that come next over all tiles that use the present ones.
+    fn lookahead(&self, generator: &mut Generator, block: &Block, panel: &Panel, first_row: &Dim) -> Option<Lookahead> {
+        let (Source::Constant(load), Some((buffer, offset))) = (self.source, &panel.packed) else { return None };
+        let dtype = generator.formula.dtype(load);
+        let line = self.shape.vectors * generator.lanes * dtype.size();
+        let weight_bytes = estimate(&(volume(&self.batch) * volume(&self.depth) * extent(&self.column))) * dtype.size() as f64;
+        if weight_bytes < generator.target.l1_bytes as f64 {
+            return None;
+        }
+        let depth = block.tile.depth;
+        let (index, shape): (Vec<Dim>, Vec<Dim>) = depth.iter().map(|span| (Dim::from(&span.axis) - &span.start, span.length.clone())).unzip();
+        let (step, steps) = (flatten_index(&index, &shape), shape.iter().product::<Dim>());
+        let here = generator.element_address(*buffer, offset, dtype).with(&self.column, &generator.resolve(&(&self.column).into()));
+        let next = here - &step * line + &steps * line;
+        let passes = block.rows.length.ceil_div(self.shape.rows);
+        let pace = generator.opaque(&Dim::from(line).ceil_div(&passes), line + 1);
+        let pass = (first_row - &block.rows.start).floor_div(self.shape.rows);
+        let fewest_passes = volume(&self.rows).as_usize().map_or(2, |rows| rows.div_ceil(self.shape.rows));
+        Some(Lookahead { address: next + (pass * steps + step) * pace, bytes_per_step: line.div_ceil(fewest_passes.max(1)) })
+    }
+
+    /// Where the sums of a row wait.
+    fn slot(&self, generator: &Generator, block: &Block, first: &Dim, row: &Dim) -> Position {
+        let row = if block.part.is_some() { first - &block.rows.start + row } else { row.clone() };
+        let column = Dim::from(&self.column);
+        (row * (self.shape.vectors * generator.lanes) + &column - generator.resolve(&column)).into()
+    }
+
+    /// Stores a tile's sums, added to those of earlier parts.
+    fn set_aside(&self, generator: &mut Generator, block: &Block, first: &Dim, sums: &[Register]) {
+        let part = block.part.as_ref().map_or(&Dim::ZERO, |part| &part.0).clone();
+        generator.unmasked(|generator| {
+            generator.branch_less(&Dim::ZERO, &part, &mut |generator, continued| {
+                for (row, mut sum) in sums.iter().copied().enumerate() {
+                    let slot = self.slot(generator, block, first, &row.into());
+                    if continued {
+                        let earlier = generator.load(block.sums, &slot, block.tile.dtype);
+                        sum = generator.map(Scalar::Add, &[sum, earlier]);
+                    }
+                    generator.store(block.sums, &slot, sum);
+                }
+            });
+        });
+    }
+
+    /// After the last part, applies the epilogue to `rows` in a loop, which keeps the code short.
+    fn finish_set_aside(&self, generator: &mut Generator, block: &Block, rows: &Span) {
+        let (part, parts) = block.part.clone().unwrap_or((Dim::ZERO, Dim::ONE));
+        generator.branch_less(&(part + 1), &parts, &mut |generator, unfinished| {
+            if !unfinished {
+                generator.repeat(&rows.length, |generator, row| {
+                    let slot = self.slot(generator, block, &rows.start, &row);
+                    let sum = generator.unmasked(|generator| generator.load(block.sums, &slot, block.tile.dtype));
+                    self.finish_row(generator, &(row + &rows.start), sum);
+                });
+            }
+        });
+    }
+
+    fn finish_row(&self, generator: &mut Generator, row: &Dim, sum: Register) {
+        generator.scoped(|generator| {
+            generator.bind_flat(&self.rows, row);
+            generator.provide(self.sum, sum);
+            let value = generator.value(self.store.value);
+            generator.store(self.store.buffer, &self.store.at, value);
+        });
+    }
+}
