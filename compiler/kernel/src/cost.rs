@@ -3,7 +3,8 @@
 use tensorlift_graph::{Dim, Scalar, Symbol};
 
 use crate::generator::Generator;
-use crate::{Expr, Formula, Id, Position, Store, extent};
+use crate::formula::FIRST_LOCAL;
+use crate::{Expr, Formula, Id, Kernel, Position, Store, extent};
 
 /// What a symbol is taken to be when a schedule must be chosen before it is known.
 const TYPICAL_EXTENT: i64 = 64;
@@ -128,5 +129,24 @@ impl Work {
             effort = effort + elements * (2.0 * cycles) as i64;
         }
         Work { operations, cycles: effort.floor_div(2 * generator.lanes) }
+    }
+}
+
+impl Kernel {
+    /// Roughly how many bytes it reads and writes, given the size of each buffer.
+    pub fn traffic(&self, buffer_bytes: impl Fn(usize) -> Dim) -> Dim {
+        let formula = &self.formula;
+        let touched = |buffer, at: &Position, id| {
+            let is_axis = |symbol: &&Symbol| symbol.id() >= FIRST_LOCAL && at.lookups.iter().all(|lookup| lookup.0 != **symbol);
+            let looked_up = |axis: &&Symbol| at.lookups.iter().any(|lookup| formula.depends(lookup.1, axis));
+            let symbols = at.value.symbols();
+            let bytes = volume(symbols.iter().filter(is_axis).chain(self.axes.iter().filter(looked_up))) * formula.dtype(id).size();
+            if estimate(&bytes) < estimate(&buffer_bytes(buffer)) { bytes } else { buffer_bytes(buffer) }
+        };
+        let read = formula.reach(&[self.store.value]).into_iter().filter_map(|id| match &formula[id] {
+            Expr::Load { buffer, at } => Some(touched(*buffer, at, id)),
+            _ => None,
+        });
+        read.sum::<Dim>() + volume(&self.axes) * formula.dtype(self.store.value).size()
     }
 }

@@ -13,10 +13,6 @@ impl Generator {
         dim.substitute(&|symbol| axes.iter().rfind(|bound| bound.0 == *symbol).map(|bound| bound.1.clone()))
     }
 
-    pub fn integer(&mut self, dim: &Dim) -> Register {
-        self.evaluate(&self.resolve(dim))
-    }
-
     pub fn address(&mut self, bytes: &Dim) -> Address {
         let bytes = self.resolve(bytes);
         let displacement = i32::try_from(bytes.offset()).map_or(0, i64::from);

@@ -1,0 +1,52 @@
+//! Turns a graph into a program: fuses it into kernels, lays tensors out, and plans memory.
+
+mod fusion;
+mod inline;
+mod layout;
+mod library;
+mod lower;
+mod memory;
+mod uses;
+
+use tensorlift_graph::Graph;
+use tensorlift_loops::{ALIGNMENT, Program, StateSlot, Target};
+
+use self::fusion::Fusion;
+use self::layout::Layouts;
+use self::library::Library;
+use self::lower::Lowering;
+use self::uses::Uses;
+
+/// Why a graph could not be planned.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct PlanError(String);
+
+/// What is known about a graph before any of it is lowered.
+struct Analysis<'a> {
+    graph: &'a Graph,
+    target: &'a Target,
+    uses: Uses,
+    fusion: Fusion,
+    layouts: Layouts,
+}
+
+/// Plans every entry point of `graph` for `target`.
+pub fn plan(graph: &Graph, target: &Target) -> Result<Program, PlanError> {
+    let uses = Uses::of(graph);
+    let analysis = Analysis { graph, target, fusion: Fusion::of(graph, &uses, target), layouts: Layouts::of(graph, &uses, target), uses };
+    let mut state_bytes = 0;
+    let place_state = |state: &tensorlift_graph::State| {
+        let offset = state_bytes;
+        state_bytes += state.initial.bytes().len().next_multiple_of(ALIGNMENT);
+        StateSlot { state: state.clone(), offset }
+    };
+    let states: Vec<StateSlot> = graph.states.iter().map(place_state).collect();
+
+    let mut library = Library::default();
+    let drafts: Vec<_> = graph.entries.iter().map(|entry| Lowering::entry(&analysis, &states, &mut library, entry)).collect();
+    let mut library = library.schedule(target);
+    let procedures = drafts.into_iter().map(|draft| memory::finish(draft, &mut library)).collect::<Result<_, _>>()?;
+    let (kernels, weights, weight_bytes) = library.finish();
+    Ok(Program { target: *target, kernels, weights, weight_bytes, states, state_bytes, procedures, metadata: graph.metadata.clone() })
+}
