@@ -15,7 +15,7 @@ pub enum Error {
     Onnx(#[from] tensorlift_onnx::Error),
     /// The graph cannot be scheduled.
     #[error(transparent)]
-    Plan(#[from] std::fmt::Error),
+    Plan(#[from] tensorlift_passes::PlanError),
     /// Code could not be generated, or a file could not be written.
     #[error(transparent)]
     Codegen(#[from] tensorlift_codegen::Error),

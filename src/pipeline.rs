@@ -93,8 +93,7 @@ pub fn interpret<'a>(
 
 pub(crate) fn plan(graph: &Graph, options: &Options) -> Result<Program> {
     let simplified = tensorlift_passes::simplify(graph);
-    let _ = (simplified, options.processor()?);
-    Err(Error::Options("there is no planner to compile with".into()))
+    Ok(tensorlift_passes::plan(&simplified, &options.processor()?)?)
 }
 
 pub(crate) fn generate(program: Program, options: &Options) -> Result<Artifact> {

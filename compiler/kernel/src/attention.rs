@@ -54,43 +54,120 @@ impl Rows {
 impl Attention {
     pub fn find(generator: &mut Generator, axes: &[Symbol], store: &Store) -> Option<Attention> {
         let formula = &generator.formula;
-        let (result, key, scores, values, guarded) = formula.reach(&[store.value]).into_iter().find_map(|id| match &formula[id] {
-            Expr::Attend { key, scores, values, guarded } => Some((id, key.clone(), *scores, *values, *guarded)),
-            _ => None,
-        })?;
-        let (product, depth, queries, keys) = formula.reach(&[scores]).into_iter().find_map(|id| match &formula[id] {
-            Expr::Contract { axes, left, right } => Some((id, axes.clone(), *left, *right)),
-            _ => None,
-        })?;
-        let (mut batch, features): (Vec<Symbol>, Vec<Symbol>) = axes.iter().cloned().partition(|axis| formula.depends(scores, axis));
-        let only_queries = batch.iter().enumerate().filter(|(_, axis)| !formula.depends(keys, axis) && !formula.depends(values, axis));
-        let longest = cheapest(only_queries.rev().map(|(position, axis)| (position, -estimate(&extent(axis)))));
-        let query = longest.map_or_else(|| generator.formula.axis(1), |(position, _)| batch.remove(position));
+        let (result, key, scores, values, guarded) = formula
+            .reach(&[store.value])
+            .into_iter()
+            .find_map(|id| match &formula[id] {
+                Expr::Attend {
+                    key,
+                    scores,
+                    values,
+                    guarded,
+                } => Some((id, key.clone(), *scores, *values, *guarded)),
+                _ => None,
+            })?;
+        let (product, depth, queries, keys) =
+            formula
+                .reach(&[scores])
+                .into_iter()
+                .find_map(|id| match &formula[id] {
+                    Expr::Contract { axes, left, right } => Some((id, axes.clone(), *left, *right)),
+                    _ => None,
+                })?;
+        let (mut batch, features): (Vec<Symbol>, Vec<Symbol>) = axes
+            .iter()
+            .cloned()
+            .partition(|axis| formula.depends(scores, axis));
+        let only_queries = batch
+            .iter()
+            .enumerate()
+            .filter(|(_, axis)| !formula.depends(keys, axis) && !formula.depends(values, axis));
+        let longest = cheapest(
+            only_queries
+                .rev()
+                .map(|(position, axis)| (position, -estimate(&extent(axis)))),
+        );
+        let query = longest.map_or_else(
+            || generator.formula.axis(1),
+            |(position, _)| batch.remove(position),
+        );
 
-        let needed = extent(&query).as_usize().map_or(usize::MAX, |queries| queries.div_ceil(generator.lanes).max(1));
+        let needed = extent(&query).as_usize().map_or(usize::MAX, |queries| {
+            queries.div_ceil(generator.lanes).max(1)
+        });
         let vectors = needed.min(generator.target.registers() / 8);
-        let shape = TileShape { rows: TileShape::most_rows(&generator.target, F32, vectors).min(8), vectors };
+        let shape = TileShape {
+            rows: TileShape::most_rows(&generator.target, F32, vectors).min(8),
+            vectors,
+        };
         let store = store.clone();
-        Some(Attention { store, result, scores, product, queries, keys, values, guarded, batch, query, key, depth, features, shape })
+        Some(Attention {
+            store,
+            result,
+            scores,
+            product,
+            queries,
+            keys,
+            values,
+            guarded,
+            batch,
+            query,
+            key,
+            depth,
+            features,
+            shape,
+        })
     }
 
     pub fn generate(&self, generator: &mut Generator) -> &'static str {
         let width = self.shape.vectors * generator.lanes;
         // The weights of one block of keys share the first-level cache with the queries.
-        let block_keys = (generator.target.l1_bytes / 2 / (4 * width)).min(128) / self.shape.rows * self.shape.rows;
-        let [queries, weights, outputs] =
-            [volume(&self.depth), block_keys.into(), volume(&self.features)].map(|rows| generator.local_buffer(&(rows * width), F32));
-        let shape: Vec<Dim> = self.batch.iter().map(extent).chain([extent(&self.query).ceil_div(width)]).collect();
+        let block_keys = (generator.target.l1_bytes / 2 / (4 * width)).min(128) / self.shape.rows
+            * self.shape.rows;
+        let [queries, weights, outputs] = [
+            volume(&self.depth),
+            block_keys.into(),
+            volume(&self.features),
+        ]
+        .map(|rows| generator.local_buffer(&(rows * width), F32));
+        let shape: Vec<Dim> = self
+            .batch
+            .iter()
+            .map(extent)
+            .chain([extent(&self.query).ceil_div(width)])
+            .collect();
         generator.each_task(&shape, |generator, task| {
-            self.batch.iter().zip(&task).for_each(|(axis, position)| generator.bind(axis, position));
+            self.batch
+                .iter()
+                .zip(&task)
+                .for_each(|(axis, position)| generator.bind(axis, position));
             let block = Span::whole(&self.query).block(&task[self.batch.len()], width);
-            let rows = Rows { queries, weights, outputs, width, lane: Dim::from(&self.query) - &block.start };
+            let rows = Rows {
+                queries,
+                weights,
+                outputs,
+                width,
+                lane: Dim::from(&self.query) - &block.start,
+            };
 
             let value = generator.formula.cast(self.queries, F32);
-            let packed = Store { buffer: queries, at: rows.at(flat_position(&self.depth)), value };
-            let spans: Vec<Span> = self.depth.iter().map(Span::whole).chain([block.clone()]).collect();
-            Nest::writing(generator, &self.depth, packed, &self.query).padded().run(generator, &spans);
-            generator.with_lanes(&block, width, &mut |generator| self.attend(generator, &rows, block_keys));
+            let packed = Store {
+                buffer: queries,
+                at: rows.at(flat_position(&self.depth)),
+                value,
+            };
+            let spans: Vec<Span> = self
+                .depth
+                .iter()
+                .map(Span::whole)
+                .chain([block.clone()])
+                .collect();
+            Nest::writing(generator, &self.depth, packed, &self.query)
+                .padded()
+                .run(generator, &spans);
+            generator.with_lanes(&block, width, &mut |generator| {
+                self.attend(generator, &rows, block_keys)
+            });
             self.write_out(generator, &rows, block);
         });
         "attention"
@@ -99,36 +176,47 @@ impl Attention {
     /// Leaves the results for one block of queries in the workspace.
     fn attend(&self, generator: &mut Generator, rows: &Rows, block_keys: usize) {
         let features = Span::whole(&generator.formula.axis(volume(&self.features)));
-        let each_output = |generator: &mut Generator, new: &dyn Fn(&mut Generator, &Position) -> Register| {
-            generator.unmasked(|generator| {
-                generator.each(&features, |generator| {
-                    let value = new(generator, &rows.at(&features.axis));
-                    generator.store(rows.outputs, &rows.at(&features.axis), value);
+        let each_output =
+            |generator: &mut Generator, new: &dyn Fn(&mut Generator, &Position) -> Register| {
+                generator.unmasked(|generator| {
+                    generator.each(&features, |generator| {
+                        let value = new(generator, &rows.at(&features.axis));
+                        generator.store(rows.outputs, &rows.at(&features.axis), value);
+                    });
                 });
-            });
-        };
-        each_output(generator, &|generator, _| generator.number(0.0, F32, generator.width()));
+            };
+        each_output(generator, &|generator, _| {
+            generator.number(0.0, F32, generator.width())
+        });
         // A finite start keeps a block of minus infinities from making NaN.
         let [peak, total] = [f32::MIN.into(), 0.0].map(|start| {
             let start = generator.number(start, F32, generator.width());
             generator.variable(start)
         });
-        generator.repeat(&extent(&self.key).ceil_div(block_keys), |generator, index| {
-            let keys = Span::whole(&self.key).block(&index, block_keys);
-            let earlier_peak = generator.read(peak);
-            self.score(generator, rows, &keys, peak);
-            generator.unmasked(|generator| {
-                let decay = self.exponentiate(generator, rows, &keys, [peak, total], earlier_peak);
-                self.weigh(generator, rows, &keys, &features, decay);
-            });
-        });
+        generator.repeat(
+            &extent(&self.key).ceil_div(block_keys),
+            |generator, index| {
+                let keys = Span::whole(&self.key).block(&index, block_keys);
+                let earlier_peak = generator.read(peak);
+                self.score(generator, rows, &keys, peak);
+                generator.unmasked(|generator| {
+                    let decay =
+                        self.exponentiate(generator, rows, &keys, [peak, total], earlier_peak);
+                    self.weigh(generator, rows, &keys, &features, decay);
+                });
+            },
+        );
 
         let total = generator.read(total);
         let [zero, one] = [0.0, 1.0].map(|number| generator.number(number, F32, generator.lanes));
         let scale = generator.map(Scalar::Div, &[one, total]);
         // With no keys at all the sum is empty, not NaN.
         let any_key = generator.splat(&extent(&self.key), DType::Bool);
-        let valid = if self.guarded { generator.map(Scalar::Less, &[zero, total]) } else { any_key };
+        let valid = if self.guarded {
+            generator.map(Scalar::Less, &[zero, total])
+        } else {
+            any_key
+        };
         each_output(generator, &|generator, at| {
             let sum = generator.load(rows.outputs, at, F32);
             let mean = generator.map(Scalar::Mul, &[sum, scale]);
@@ -137,10 +225,20 @@ impl Attention {
     }
 
     /// Runs `body` on tiles that cover `span`, which is a block of an axis or all of it.
-    fn each_tile(&self, generator: &mut Generator, span: &Span, body: &mut dyn FnMut(&mut Generator, &Dim, usize)) {
+    fn each_tile(
+        &self,
+        generator: &mut Generator,
+        span: &Span,
+        body: &mut dyn FnMut(&mut Generator, &Dim, usize),
+    ) {
         let size = self.shape.rows;
-        let rest = generator.whole_pieces(span, size, |generator, piece| body(generator, &piece.start, size));
-        let sizes: Vec<usize> = extent(&span.axis).modulo(size).as_usize().map_or((0..size).collect(), |rest| vec![0, rest]);
+        let rest = generator.whole_pieces(span, size, |generator, piece| {
+            body(generator, &piece.start, size)
+        });
+        let sizes: Vec<usize> = extent(&span.axis)
+            .modulo(size)
+            .as_usize()
+            .map_or((0..size).collect(), |rest| vec![0, rest]);
         generator.with_size(&rest.length, &sizes, &mut |generator, count| {
             if count > 0 {
                 body(generator, &rest.start, count);
@@ -150,16 +248,32 @@ impl Attention {
 
     /// Stores the scores of a block of keys, and raises `peak` to their maximum.
     fn score(&self, generator: &mut Generator, rows: &Rows, keys: &Span, peak: Variable) {
-        let right = generator.formula.load(rows.queries, rows.at(flat_position(&self.depth)), F32);
+        let right = generator
+            .formula
+            .load(rows.queries, rows.at(flat_position(&self.depth)), F32);
         let depth: Vec<Span> = self.depth.iter().map(Span::whole).collect();
         let row_axes = std::slice::from_ref(&self.key);
-        let tile = Tile { left: self.keys, right, dtype: F32, row_axes, depth: &depth, padded: true, lookahead: None };
+        let tile = Tile {
+            left: self.keys,
+            right,
+            dtype: F32,
+            row_axes,
+            depth: &depth,
+            padded: true,
+            lookahead: None,
+        };
         self.each_tile(generator, keys, &mut |generator, first, count| {
-            for (row, sum) in tile.multiply(generator, first, count, &[]).into_iter().enumerate() {
+            for (row, sum) in tile
+                .multiply(generator, first, count, &[])
+                .into_iter()
+                .enumerate()
+            {
                 generator.bind(&self.key, &(first + row));
                 generator.provide(self.product, sum);
                 let score = generator.scoped(|generator| generator.value(self.scores));
-                generator.unmasked(|generator| generator.store(rows.weights, &rows.at(first + row - &keys.start), score));
+                generator.unmasked(|generator| {
+                    generator.store(rows.weights, &rows.at(first + row - &keys.start), score)
+                });
                 // The peak may pass over a NaN, whose weight spoils the total anyway.
                 let old = generator.read(peak);
                 let higher = generator.map(Scalar::Less, &[old, score]);
@@ -170,7 +284,14 @@ impl Attention {
     }
 
     /// Turns the stored scores into weights relative to the peak. Returns what earlier weights shrink by.
-    fn exponentiate(&self, generator: &mut Generator, rows: &Rows, keys: &Span, [peak, total]: [Variable; 2], earlier_peak: Register) -> Register {
+    fn exponentiate(
+        &self,
+        generator: &mut Generator,
+        rows: &Rows,
+        keys: &Span,
+        [peak, total]: [Variable; 2],
+        earlier_peak: Register,
+    ) -> Register {
         let peak = generator.read(peak);
         let weight = |generator: &mut Generator, score| {
             let shifted = generator.map(Scalar::Sub, &[score, peak]);
@@ -193,12 +314,35 @@ impl Attention {
     }
 
     /// Adds a block of weighted values to the outputs.
-    fn weigh(&self, generator: &mut Generator, rows: &Rows, keys: &Span, features: &Span, decay: Register) {
-        let right = generator.formula.load(rows.weights, rows.at(Dim::from(&self.key) - &keys.start), F32);
+    fn weigh(
+        &self,
+        generator: &mut Generator,
+        rows: &Rows,
+        keys: &Span,
+        features: &Span,
+        decay: Register,
+    ) {
+        let right = generator.formula.load(
+            rows.weights,
+            rows.at(Dim::from(&self.key) - &keys.start),
+            F32,
+        );
         let depth = std::slice::from_ref(keys);
-        let tile = Tile { left: self.values, right, dtype: F32, row_axes: &self.features, depth, padded: true, lookahead: None };
+        let tile = Tile {
+            left: self.values,
+            right,
+            dtype: F32,
+            row_axes: &self.features,
+            depth,
+            padded: true,
+            lookahead: None,
+        };
         self.each_tile(generator, features, &mut |generator, first, count| {
-            for (row, sum) in tile.multiply(generator, first, count, &[]).into_iter().enumerate() {
+            for (row, sum) in tile
+                .multiply(generator, first, count, &[])
+                .into_iter()
+                .enumerate()
+            {
                 let earlier = generator.load(rows.outputs, &rows.at(first + row), F32);
                 let new = generator.map(Scalar::MulAdd, &[earlier, decay, sum]);
                 generator.store(rows.outputs, &rows.at(first + row), new);
@@ -208,9 +352,20 @@ impl Attention {
 
     /// Applies the epilogue, turning the queries back from lanes into rows where the output wants that.
     fn write_out(&self, generator: &mut Generator, rows: &Rows, block: Span) {
-        let output = generator.formula.load(rows.outputs, rows.at(flat_position(&self.features)), F32);
-        let store = Store { value: generator.formula.replace(self.store.value, self.result, output), ..self.store.clone() };
-        let mut spans: Vec<Span> = [block].into_iter().chain(self.features.iter().map(Span::whole)).collect();
+        let output =
+            generator
+                .formula
+                .load(rows.outputs, rows.at(flat_position(&self.features)), F32);
+        let store = Store {
+            value: generator
+                .formula
+                .replace(self.store.value, self.result, output),
+            ..self.store.clone()
+        };
+        let mut spans: Vec<Span> = [block]
+            .into_iter()
+            .chain(self.features.iter().map(Span::whole))
+            .collect();
         spans.sort_by_key(|span| store.at.value.slope(&span.axis) == Some(Dim::ONE));
         let axes: Vec<Symbol> = spans.iter().map(|span| span.axis.clone()).collect();
         Nest::writing(generator, &axes, store, &axes[axes.len() - 1]).run(generator, &spans);

@@ -2,8 +2,8 @@
 
 use tensorlift_graph::{Dim, Scalar, Symbol};
 
-use crate::generator::Generator;
 use crate::formula::FIRST_LOCAL;
+use crate::generator::Generator;
 use crate::{Expr, Formula, Id, Kernel, Position, Store, extent};
 
 /// What a symbol is taken to be when a schedule must be chosen before it is known.
@@ -11,8 +11,15 @@ const TYPICAL_EXTENT: i64 = 64;
 
 /// A likely value of `dim`.
 pub fn estimate(dim: &Dim) -> f64 {
-    let typical = |symbol: &Symbol| Some(TYPICAL_EXTENT.min(estimate(symbol.highest()) as i64).max(symbol.lowest()));
-    dim.evaluate(&typical).map_or(f64::from(u32::MAX), |value| value as f64)
+    let typical = |symbol: &Symbol| {
+        Some(
+            TYPICAL_EXTENT
+                .min(estimate(symbol.highest()) as i64)
+                .max(symbol.lowest()),
+        )
+    };
+    dim.evaluate(&typical)
+        .map_or(f64::from(u32::MAX), |value| value as f64)
 }
 
 /// The number of indices of `axes`.
@@ -27,7 +34,9 @@ fn function_cycles(function: Scalar) -> f64 {
         Div | Sqrt => 4.0,
         Exp | Expm1 => 5.0,
         Log | Log1p | Tanh | Erf | Sigmoid => 8.0,
-        Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Pow | Rem => 20.0,
+        Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Pow | Rem => {
+            20.0
+        }
         _ => 0.5,
     }
 }
@@ -40,7 +49,10 @@ impl Formula {
             Expr::Load { .. } | Expr::Index(_) => 0.5,
             _ => 0.0,
         };
-        self.reach_in_one_loop(&[root]).into_iter().map(cycles).sum()
+        self.reach_in_one_loop(&[root])
+            .into_iter()
+            .map(cycles)
+            .sum()
     }
 }
 
@@ -48,8 +60,16 @@ impl Generator {
     /// Cycles to load or store one vector along `lane`.
     pub(crate) fn access_cycles(&self, at: &Position, lane: Option<&Symbol>) -> f64 {
         let Some(lane) = lane else { return 0.5 };
-        let looked_up = at.lookups.iter().any(|lookup| self.formula.depends(lookup.1, lane));
-        match at.value.slope(lane).filter(|_| !looked_up).map(|slope| slope.bounds()) {
+        let looked_up = at
+            .lookups
+            .iter()
+            .any(|lookup| self.formula.depends(lookup.1, lane));
+        match at
+            .value
+            .slope(lane)
+            .filter(|_| !looked_up)
+            .map(|slope| slope.bounds())
+        {
             Some((-1..=1, -1..=1)) => 0.5,
             Some((2, 2)) => 2.0,
             Some(_) => 1.5 * self.lanes as f64,
@@ -70,15 +90,23 @@ impl Generator {
     pub(crate) fn loop_cycles(&self, axes: &[Symbol], root: Id, lane: Option<&Symbol>) -> f64 {
         let mut total = self.trips(axes, lane);
         for id in self.formula.reach_in_one_loop(&[root]) {
-            let varies: Vec<Symbol> = axes.iter().filter(|axis| self.formula.depends(id, axis)).cloned().collect();
+            let varies: Vec<Symbol> = axes
+                .iter()
+                .filter(|axis| self.formula.depends(id, axis))
+                .cloned()
+                .collect();
             let lane = lane.filter(|lane| self.formula.depends(id, lane));
             let each = match &self.formula[id] {
                 Expr::Map(function, _) => function_cycles(*function),
-                Expr::Load { at, .. } if self.linear_constant(id).is_none() => self.access_cycles(at, lane),
+                Expr::Load { at, .. } if self.linear_constant(id).is_none() => {
+                    self.access_cycles(at, lane)
+                }
                 Expr::Load { .. } | Expr::Index(_) => 0.5,
                 // A reduction that an enclosing loop has computed already is counted there.
                 Expr::Reduce { axes: folded, .. } if folded == axes => 0.0,
-                Expr::Reduce { axes, body, .. } if lane.is_some() => self.loop_cycles(axes, *body, lane),
+                Expr::Reduce { axes, body, .. } if lane.is_some() => {
+                    self.loop_cycles(axes, *body, lane)
+                }
                 Expr::Reduce { axes, body, .. } => self.best_reduction_lane(axes, *body).1,
                 _ => 0.0,
             };
@@ -88,10 +116,20 @@ impl Generator {
     }
 
     /// The axis of a reduction to put in the lanes, which are folded at the end, and the cycles that takes.
-    pub(crate) fn best_reduction_lane<'a>(&self, axes: &'a [Symbol], body: Id) -> (Option<&'a Symbol>, f64) {
+    pub(crate) fn best_reduction_lane<'a>(
+        &self,
+        axes: &'a [Symbol],
+        body: Id,
+    ) -> (Option<&'a Symbol>, f64) {
         const FOLD_CYCLES: f64 = 6.0;
-        let choices = axes.iter().map(|axis| (Some(axis), self.loop_cycles(axes, body, Some(axis)) + FOLD_CYCLES));
-        cheapest(choices.chain([(None, self.loop_cycles(axes, body, None))])).expect("there is a choice")
+        let choices = axes.iter().map(|axis| {
+            (
+                Some(axis),
+                self.loop_cycles(axes, body, Some(axis)) + FOLD_CYCLES,
+            )
+        });
+        cheapest(choices.chain([(None, self.loop_cycles(axes, body, None))]))
+            .expect("there is a choice")
     }
 }
 
@@ -110,7 +148,11 @@ impl Work {
     pub fn of(generator: &Generator, axes: &[Symbol], store: &Store) -> Work {
         let formula = &generator.formula;
         let nodes = formula.reach(&[store.value]);
-        let mut all_axes: Vec<&Symbol> = nodes.iter().flat_map(|&id| formula[id].bound_axes()).chain(axes).collect();
+        let mut all_axes: Vec<&Symbol> = nodes
+            .iter()
+            .flat_map(|&id| formula[id].bound_axes())
+            .chain(axes)
+            .collect();
         all_axes.sort();
         all_axes.dedup();
         // Counted in half cycles per vector.
@@ -123,12 +165,17 @@ impl Work {
                 Expr::Load { .. } => (0, 1.5),
                 _ => continue,
             };
-            let runs_over = |axis: &&Symbol| formula.depends(id, axis) || formula[id].bound_axes().contains(axis);
+            let runs_over = |axis: &&Symbol| {
+                formula.depends(id, axis) || formula[id].bound_axes().contains(axis)
+            };
             let elements = volume(all_axes.iter().copied().filter(runs_over));
             operations = operations + &elements * count;
             effort = effort + elements * (2.0 * cycles) as i64;
         }
-        Work { operations, cycles: effort.floor_div(2 * generator.lanes) }
+        Work {
+            operations,
+            cycles: effort.floor_div(2 * generator.lanes),
+        }
     }
 }
 
@@ -137,16 +184,34 @@ impl Kernel {
     pub fn traffic(&self, buffer_bytes: impl Fn(usize) -> Dim) -> Dim {
         let formula = &self.formula;
         let touched = |buffer, at: &Position, id| {
-            let is_axis = |symbol: &&Symbol| symbol.id() >= FIRST_LOCAL && at.lookups.iter().all(|lookup| lookup.0 != **symbol);
-            let looked_up = |axis: &&Symbol| at.lookups.iter().any(|lookup| formula.depends(lookup.1, axis));
+            let is_axis = |symbol: &&Symbol| {
+                symbol.id() >= FIRST_LOCAL && at.lookups.iter().all(|lookup| lookup.0 != **symbol)
+            };
+            let looked_up = |axis: &&Symbol| {
+                at.lookups
+                    .iter()
+                    .any(|lookup| formula.depends(lookup.1, axis))
+            };
             let symbols = at.value.symbols();
-            let bytes = volume(symbols.iter().filter(is_axis).chain(self.axes.iter().filter(looked_up))) * formula.dtype(id).size();
-            if estimate(&bytes) < estimate(&buffer_bytes(buffer)) { bytes } else { buffer_bytes(buffer) }
+            let bytes = volume(
+                symbols
+                    .iter()
+                    .filter(is_axis)
+                    .chain(self.axes.iter().filter(looked_up)),
+            ) * formula.dtype(id).size();
+            if estimate(&bytes) < estimate(&buffer_bytes(buffer)) {
+                bytes
+            } else {
+                buffer_bytes(buffer)
+            }
         };
-        let read = formula.reach(&[self.store.value]).into_iter().filter_map(|id| match &formula[id] {
-            Expr::Load { buffer, at } => Some(touched(*buffer, at, id)),
-            _ => None,
-        });
+        let read = formula
+            .reach(&[self.store.value])
+            .into_iter()
+            .filter_map(|id| match &formula[id] {
+                Expr::Load { buffer, at } => Some(touched(*buffer, at, id)),
+                _ => None,
+            });
         read.sum::<Dim>() + volume(&self.axes) * formula.dtype(self.store.value).size()
     }
 }

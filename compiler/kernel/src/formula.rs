@@ -28,7 +28,10 @@ pub struct Position {
 
 impl From<Dim> for Position {
     fn from(value: Dim) -> Position {
-        Position { value, lookups: Vec::new() }
+        Position {
+            value,
+            lookups: Vec::new(),
+        }
     }
 }
 
@@ -38,21 +41,41 @@ pub enum Expr {
     Constant(u64),
     Index(Position),
     /// `at` counts elements.
-    Load { buffer: usize, at: Position },
+    Load {
+        buffer: usize,
+        at: Position,
+    },
     Map(Scalar, SmallVec<[Id; 3]>),
     /// Its operand, which is known to be NaN or at most zero.
     NotPositive(Id),
-    Reduce { monoid: Monoid, axes: Vec<Symbol>, body: Id },
+    Reduce {
+        monoid: Monoid,
+        axes: Vec<Symbol>,
+        body: Id,
+    },
     /// The sum of products over `axes`, with both factors cast to the result's type. At most one in a kernel.
-    Contract { axes: Vec<Symbol>, left: Id, right: Id },
+    Contract {
+        axes: Vec<Symbol>,
+        left: Id,
+        right: Id,
+    },
     /// The sum of `values` over `key`, weighted by the softmax of `scores`, which hold a `Contract`.
     /// If `guarded`, weights that are NaN count as zero.
-    Attend { key: Symbol, scores: Id, values: Id, guarded: bool },
+    Attend {
+        key: Symbol,
+        scores: Id,
+        values: Id,
+        guarded: bool,
+    },
 }
 
 impl Expr {
     pub fn position(&self) -> Option<&Position> {
-        if let Expr::Index(at) | Expr::Load { at, .. } = self { Some(at) } else { None }
+        if let Expr::Index(at) | Expr::Load { at, .. } = self {
+            Some(at)
+        } else {
+            None
+        }
     }
 
     /// The axes that this expression folds away.
@@ -67,20 +90,38 @@ impl Expr {
     pub fn operands(&self) -> SmallVec<[Id; 3]> {
         match self {
             Expr::Constant(_) => smallvec![],
-            Expr::Index(at) | Expr::Load { at, .. } => at.lookups.iter().map(|lookup| lookup.1).collect(),
+            Expr::Index(at) | Expr::Load { at, .. } => {
+                at.lookups.iter().map(|lookup| lookup.1).collect()
+            }
             Expr::Map(_, operands) => operands.clone(),
             Expr::NotPositive(body) | Expr::Reduce { body, .. } => smallvec![*body],
-            Expr::Contract { left: a, right: b, .. } | Expr::Attend { scores: a, values: b, .. } => smallvec![*a, *b],
+            Expr::Contract {
+                left: a, right: b, ..
+            }
+            | Expr::Attend {
+                scores: a,
+                values: b,
+                ..
+            } => smallvec![*a, *b],
         }
     }
 
     fn operands_mut(&mut self) -> SmallVec<[&mut Id; 3]> {
         match self {
             Expr::Constant(_) => smallvec![],
-            Expr::Index(at) | Expr::Load { at, .. } => at.lookups.iter_mut().map(|lookup| &mut lookup.1).collect(),
+            Expr::Index(at) | Expr::Load { at, .. } => {
+                at.lookups.iter_mut().map(|lookup| &mut lookup.1).collect()
+            }
             Expr::Map(_, operands) => operands.iter_mut().collect(),
             Expr::NotPositive(body) | Expr::Reduce { body, .. } => smallvec![body],
-            Expr::Contract { left: a, right: b, .. } | Expr::Attend { scores: a, values: b, .. } => smallvec![a, b],
+            Expr::Contract {
+                left: a, right: b, ..
+            }
+            | Expr::Attend {
+                scores: a,
+                values: b,
+                ..
+            } => smallvec![a, b],
         }
     }
 }
@@ -128,7 +169,12 @@ impl Formula {
 
     pub(crate) fn symbol(&mut self, lowest: i64, highest: Dim) -> Symbol {
         self.symbols += 1;
-        Symbol::new(FIRST_LOCAL + self.symbols, &format!("i{}", self.symbols), lowest, highest)
+        Symbol::new(
+            FIRST_LOCAL + self.symbols,
+            &format!("i{}", self.symbols),
+            lowest,
+            highest,
+        )
     }
 
     pub fn add(&mut self, expr: Expr, dtype: DType) -> Id {
@@ -140,26 +186,46 @@ impl Formula {
         let operands = expr.operands();
         let mut free: SmallVec<[u32; 6]> = smallvec![];
         if let Some(at) = expr.position() {
-            let is_axis = |symbol: &&Symbol| symbol.id() >= FIRST_LOCAL && at.lookups.iter().all(|lookup| lookup.0 != **symbol);
+            let is_axis = |symbol: &&Symbol| {
+                symbol.id() >= FIRST_LOCAL && at.lookups.iter().all(|lookup| lookup.0 != **symbol)
+            };
             free.extend(at.value.symbols().iter().filter(is_axis).map(Symbol::id));
         }
-        free.extend(operands.iter().flat_map(|&operand| self.node(operand).free.iter().copied()));
+        free.extend(
+            operands
+                .iter()
+                .flat_map(|&operand| self.node(operand).free.iter().copied()),
+        );
         free.retain(|id| expr.bound_axes().iter().all(|axis| axis.id() != *id));
         free.sort_unstable();
         free.dedup();
-        let height = operands.iter().map(|&operand| self.height(operand) + 1).max().unwrap_or(0);
+        let height = operands
+            .iter()
+            .map(|&operand| self.height(operand) + 1)
+            .max()
+            .unwrap_or(0);
         let id = Id(self.nodes.len() as u32);
-        self.nodes.push(Node { expr, dtype, free, height });
+        self.nodes.push(Node {
+            expr,
+            dtype,
+            free,
+            height,
+        });
         self.known.insert(key, id);
         id
     }
 
     pub fn map(&mut self, function: Scalar, operands: &[Id]) -> Id {
-        let dtypes: SmallVec<[DType; 3]> = operands.iter().map(|&operand| self.dtype(operand)).collect();
+        let dtypes: SmallVec<[DType; 3]> = operands
+            .iter()
+            .map(|&operand| self.dtype(operand))
+            .collect();
         if function == Scalar::Cast(dtypes[0]) {
             return operands[0];
         }
-        let dtype = function.result(&dtypes).expect("the operands were type-checked in the graph");
+        let dtype = function
+            .result(&dtypes)
+            .expect("the operands were type-checked in the graph");
         self.add(Expr::Map(function, operands.into()), dtype)
     }
 
@@ -172,7 +238,13 @@ impl Formula {
     }
 
     pub fn load(&mut self, buffer: usize, at: impl Into<Position>, dtype: DType) -> Id {
-        self.add(Expr::Load { buffer, at: at.into() }, dtype)
+        self.add(
+            Expr::Load {
+                buffer,
+                at: at.into(),
+            },
+            dtype,
+        )
     }
 
     fn node(&self, id: Id) -> &Node {
@@ -234,7 +306,13 @@ impl Formula {
 
     /// `root` with one expression in place of another.
     pub(crate) fn replace(&mut self, root: Id, old: Id, new: Id) -> Id {
-        self.rewrite(root, &mut |formula, id, expr| if id == old { new } else { formula.add(expr, formula.dtype(id)) })
+        self.rewrite(root, &mut |formula, id, expr| {
+            if id == old {
+                new
+            } else {
+                formula.add(expr, formula.dtype(id))
+            }
+        })
     }
 
     /// `root` with `value` wherever `axis` is free.

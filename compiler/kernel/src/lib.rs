@@ -43,11 +43,20 @@ pub struct Store {
 pub enum Action {
     Write,
     /// Writes, or combines with what is there, in order and only where `valid` is true.
-    Scatter { valid: Id, combine: Option<Monoid> },
+    Scatter {
+        valid: Id,
+        combine: Option<Monoid>,
+    },
     /// Writes the running fold along `axis`.
-    Scan { axis: Symbol, monoid: Monoid },
+    Scan {
+        axis: Symbol,
+        monoid: Monoid,
+    },
     /// Writes the `i64` positions that sort the values along `axis`.
-    Sort { axis: Symbol, descending: bool },
+    Sort {
+        axis: Symbol,
+        descending: bool,
+    },
 }
 
 /// A kernel's code, and how to launch it.
@@ -75,7 +84,13 @@ pub enum Argument {
 
 /// Generates the code of `kernel`.
 pub fn schedule(kernel: &Kernel, target: &Target) -> Schedule {
-    let Kernel { formula, axes, store, action, constant } = normalise::normalise(kernel.clone());
+    let Kernel {
+        formula,
+        axes,
+        store,
+        action,
+        constant,
+    } = normalise::normalise(kernel.clone());
     let mut generator = Generator::new(formula, &constant, *target);
     let work = cost::Work::of(&generator, &axes, &store);
     let name = if let Action::Sort { axis, descending } = &action {

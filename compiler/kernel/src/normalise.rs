@@ -10,7 +10,9 @@ const MOST_SPLITS: usize = 16;
 
 pub(crate) fn normalise(mut kernel: Kernel) -> Kernel {
     for _ in 0..MOST_SPLITS {
-        let Some((axis, inner)) = find_split(&kernel) else { break };
+        let Some((axis, inner)) = find_split(&kernel) else {
+            break;
+        };
         let outer = kernel.formula.axis(extent(&axis).floor_div(&inner));
         let low = kernel.formula.axis(&inner);
         let value = Dim::from(&outer) * inner + &low;
@@ -19,16 +21,33 @@ pub(crate) fn normalise(mut kernel: Kernel) -> Kernel {
     while let Some((outer, inner)) = find_merge(&kernel) {
         let merged = kernel.formula.axis(extent(&outer) * extent(&inner));
         replace_axis(&mut kernel, &outer, &Dim::ZERO, &[]);
-        replace_axis(&mut kernel, &inner, &Dim::from(&merged), std::slice::from_ref(&merged));
+        replace_axis(
+            &mut kernel,
+            &inner,
+            &Dim::from(&merged),
+            std::slice::from_ref(&merged),
+        );
     }
     fuse_multiply_adds(&mut kernel);
     kernel
 }
 
 fn roots(kernel: &mut Kernel) -> Vec<&mut Id> {
-    let valid = if let Action::Scatter { valid, .. } = &mut kernel.action { Some(valid) } else { None };
-    let lookups = kernel.store.at.lookups.iter_mut().map(|lookup| &mut lookup.1);
-    lookups.chain(valid).chain([&mut kernel.store.value]).collect()
+    let valid = if let Action::Scatter { valid, .. } = &mut kernel.action {
+        Some(valid)
+    } else {
+        None
+    };
+    let lookups = kernel
+        .store
+        .at
+        .lookups
+        .iter_mut()
+        .map(|lookup| &mut lookup.1);
+    lookups
+        .chain(valid)
+        .chain([&mut kernel.store.value])
+        .collect()
 }
 
 fn expressions(kernel: &Kernel) -> Vec<&Expr> {
@@ -36,7 +55,12 @@ fn expressions(kernel: &Kernel) -> Vec<&Expr> {
     if let Action::Scatter { valid, .. } = kernel.action {
         roots.push(valid);
     }
-    kernel.formula.reach(&roots).into_iter().map(|id| &kernel.formula[id]).collect()
+    kernel
+        .formula
+        .reach(&roots)
+        .into_iter()
+        .map(|id| &kernel.formula[id])
+        .collect()
 }
 
 fn positions(kernel: &Kernel) -> Vec<&Dim> {
@@ -45,13 +69,19 @@ fn positions(kernel: &Kernel) -> Vec<&Dim> {
 }
 
 fn axis_lists(kernel: &Kernel) -> Vec<&[Symbol]> {
-    expressions(kernel).into_iter().map(Expr::bound_axes).chain([&kernel.axes[..]]).collect()
+    expressions(kernel)
+        .into_iter()
+        .map(Expr::bound_axes)
+        .chain([&kernel.axes[..]])
+        .collect()
 }
 
 /// Whether a schedule needs this axis as it is.
 fn is_pinned(kernel: &Kernel, axis: &Symbol) -> bool {
     matches!(&kernel.action, Action::Scan { axis: pinned, .. } | Action::Sort { axis: pinned, .. } if pinned == axis)
-        || expressions(kernel).iter().any(|expr| matches!(expr, Expr::Attend { key, .. } if key == axis))
+        || expressions(kernel)
+            .iter()
+            .any(|expr| matches!(expr, Expr::Attend { key, .. } if key == axis))
 }
 
 /// An axis and the extent of an inner part, such that splitting there cancels a division.
@@ -60,7 +90,9 @@ fn find_split(kernel: &Kernel) -> Option<(Symbol, Dim)> {
     let terms = positions(kernel).into_iter().flat_map(Dim::terms);
     terms.flat_map(|term| &term.factors).find_map(|atom| {
         let Atom::Apply(call) = atom else { return None };
-        let (DimFunction::FloorDiv, dividend, divisor) = &**call else { return None };
+        let (DimFunction::FloorDiv, dividend, divisor) = &**call else {
+            return None;
+        };
         axes.iter().find_map(|axis| {
             let slope = dividend.slope(axis).filter(|slope| slope.bounds().1 > 0)?;
             let inner = divisor.floor_div(&slope);
@@ -79,7 +111,9 @@ fn find_merge(kernel: &Kernel) -> Option<(Symbol, Symbol)> {
             (Some(big), Some(small)) => !big.mentions(inner) && big == small * extent(inner),
             _ => false,
         };
-        lists.iter().all(|list| list.contains(outer) == list.contains(inner))
+        lists
+            .iter()
+            .all(|list| list.contains(outer) == list.contains(inner))
             && positions.iter().all(contiguous)
             && !is_pinned(kernel, outer)
             && !is_pinned(kernel, inner)
@@ -87,8 +121,15 @@ fn find_merge(kernel: &Kernel) -> Option<(Symbol, Symbol)> {
     // A scatter must keep the order of its updates.
     let ordered = matches!(kernel.action, Action::Scatter { .. });
     lists.iter().find_map(|list| {
-        let pairs = (0..list.len()).flat_map(|outer| (0..list.len()).map(move |inner| (outer, inner)));
-        let mut pairs = pairs.filter(|&(outer, inner)| if ordered { outer + 1 == inner } else { outer != inner });
+        let pairs =
+            (0..list.len()).flat_map(|outer| (0..list.len()).map(move |inner| (outer, inner)));
+        let mut pairs = pairs.filter(|&(outer, inner)| {
+            if ordered {
+                outer + 1 == inner
+            } else {
+                outer != inner
+            }
+        });
         let (outer, inner) = pairs.find(|&(outer, inner)| merges(&list[outer], &list[inner]))?;
         Some((list[outer].clone(), list[inner].clone()))
     })
@@ -123,32 +164,40 @@ fn fuse_multiply_adds(kernel: &mut Kernel) {
     for operand in expressions(kernel).into_iter().flat_map(Expr::operands) {
         *uses.entry(operand).or_default() += 1;
     }
-    kernel.store.value = kernel.formula.rewrite(kernel.store.value, &mut |formula, id, expr| {
-        let dtype = formula.dtype(id);
-        if let Expr::Map(function @ (Scalar::Add | Scalar::Sub), terms) = &expr
-            && dtype.is_float()
-            && dtype.size() >= 4
-        {
-            for (side, original) in formula[id].operands().into_iter().enumerate() {
-                // A product that an outer loop computes once is better left there.
-                let alone = uses[&original] == 1 && formula.free(original) == formula.free(id);
-                if alone && let Expr::Map(Scalar::Mul, factors) = &formula[terms[side]] {
-                    let mut operands = [factors[0], factors[1], terms[1 - side]];
-                    if *function == Scalar::Sub {
-                        let subtracted = if side == 0 { 2 } else { 0 };
-                        operands[subtracted] = formula.map(Scalar::Neg, &[operands[subtracted]]);
+    kernel.store.value = kernel
+        .formula
+        .rewrite(kernel.store.value, &mut |formula, id, expr| {
+            let dtype = formula.dtype(id);
+            if let Expr::Map(function @ (Scalar::Add | Scalar::Sub), terms) = &expr
+                && dtype.is_float()
+                && dtype.size() >= 4
+            {
+                for (side, original) in formula[id].operands().into_iter().enumerate() {
+                    // A product that an outer loop computes once is better left there.
+                    let alone = uses[&original] == 1 && formula.free(original) == formula.free(id);
+                    if alone && let Expr::Map(Scalar::Mul, factors) = &formula[terms[side]] {
+                        let mut operands = [factors[0], factors[1], terms[1 - side]];
+                        if *function == Scalar::Sub {
+                            let subtracted = if side == 0 { 2 } else { 0 };
+                            operands[subtracted] =
+                                formula.map(Scalar::Neg, &[operands[subtracted]]);
+                        }
+                        return formula.map(Scalar::MulAdd, &operands);
                     }
-                    return formula.map(Scalar::MulAdd, &operands);
                 }
             }
-        }
-        formula.add(expr, dtype)
-    });
+            formula.add(expr, dtype)
+        });
 }
 
 impl crate::Store {
     /// The expressions that the store needs.
     pub(crate) fn operands(&self) -> Vec<Id> {
-        self.at.lookups.iter().map(|lookup| lookup.1).chain([self.value]).collect()
+        self.at
+            .lookups
+            .iter()
+            .map(|lookup| lookup.1)
+            .chain([self.value])
+            .collect()
     }
 }

@@ -22,14 +22,22 @@ pub struct Packing {
 
 fn offsets(runs: &[Run]) -> Vec<i64> {
     runs.iter().fold(vec![0], |starts, run| {
-        starts.iter().flat_map(|start| (0..run.extent as i64).map(move |step| start + step * run.stride)).collect()
+        starts
+            .iter()
+            .flat_map(|start| (0..run.extent as i64).map(move |step| start + step * run.stride))
+            .collect()
     })
 }
 
 impl Packing {
     /// The size of the packed form of `source`.
     pub fn bytes(&self, source: &Array) -> usize {
-        let lines: usize = self.outer.iter().chain(&self.inner).map(|run| run.extent).product();
+        let lines: usize = self
+            .outer
+            .iter()
+            .chain(&self.inner)
+            .map(|run| run.extent)
+            .product();
         lines * self.column.extent.next_multiple_of(self.width) * source.dtype().size()
     }
 
@@ -45,7 +53,10 @@ impl Packing {
 
     fn copy<const SIZE: usize>(&self, source: &[u8], packed: &mut [u8]) {
         let source = source.as_chunks::<SIZE>().0;
-        let mut lines = packed.as_chunks_mut::<SIZE>().0.chunks_exact_mut(self.width);
+        let mut lines = packed
+            .as_chunks_mut::<SIZE>()
+            .0
+            .chunks_exact_mut(self.width);
         let Run { extent, stride } = self.column;
         let inner = offsets(&self.inner);
         for outer in offsets(&self.outer) {

@@ -17,34 +17,81 @@ struct Lines {
     length: Dim,
 }
 
-pub(crate) fn generate(generator: &mut Generator, axes: &[Symbol], store: &Store, axis: &Symbol, descending: bool) -> &'static str {
+pub(crate) fn generate(
+    generator: &mut Generator,
+    axes: &[Symbol],
+    store: &Store,
+    axis: &Symbol,
+    descending: bool,
+) -> &'static str {
     let key = integer_key(&mut generator.formula, store.value, descending);
     let (count, lanes) = (extent(axis), generator.lanes);
     let others: Vec<&Symbol> = axes.iter().filter(|&other| other != axis).collect();
     let room = (&count * 2).maximum(2 * lanes);
-    let buffers = [generator.formula.dtype(key), DType::I32].map(|dtype| (generator.local_buffer(&(&room * 2), dtype), dtype));
+    let buffers = [generator.formula.dtype(key), DType::I32]
+        .map(|dtype| (generator.local_buffer(&(&room * 2), dtype), dtype));
     let shape: Vec<Dim> = others.iter().map(|other| extent(other)).collect();
     generator.each_task(&shape, |generator, task| {
-        others.iter().zip(&task).for_each(|(other, position)| generator.bind(other, position));
-        let doublings = || ((2 * lanes).ilog2()..31).map(|power| (1_usize << power, (&count - (1_usize << power)).maximum(0).minimum(1)));
-        let levels = doublings().map(|doubling| doubling.1).sum::<Dim>() + (2 * lanes).ilog2() as usize;
-        let half = doublings().map(|(size, needed)| needed * (size / 2 / lanes)).sum::<Dim>() + 1;
+        others
+            .iter()
+            .zip(&task)
+            .for_each(|(other, position)| generator.bind(other, position));
+        let doublings = || {
+            ((2 * lanes).ilog2()..31).map(|power| {
+                (
+                    1_usize << power,
+                    (&count - (1_usize << power)).maximum(0).minimum(1),
+                )
+            })
+        };
+        let levels =
+            doublings().map(|doubling| doubling.1).sum::<Dim>() + (2 * lanes).ilog2() as usize;
+        let half = doublings()
+            .map(|(size, needed)| needed * (size / 2 / lanes))
+            .sum::<Dim>()
+            + 1;
         let levels = generator.opaque(&levels, 32);
-        let lines = Lines { buffers, length: generator.opaque(&half, 1 << 30) * (2 * lanes) };
+        let lines = Lines {
+            buffers,
+            length: generator.opaque(&half, 1 << 30) * (2 * lanes),
+        };
 
         // The padding has the largest key and the last positions, so it stays at the end.
         let slot = generator.formula.axis(&lines.length);
         let largest = generator.formula.number(f64::INFINITY, buffers[0].1);
-        let position = generator.formula.add(Expr::Index(Dim::from(&slot).into()), DType::I32);
+        let position = generator
+            .formula
+            .add(Expr::Index(Dim::from(&slot).into()), DType::I32);
         for (buffer, along, value) in [(0, &slot, largest), (0, axis, key), (1, &slot, position)] {
-            copy(generator, along, Store { buffer: buffers[buffer].0, at: Dim::from(along).into(), value });
+            copy(
+                generator,
+                along,
+                Store {
+                    buffer: buffers[buffer].0,
+                    at: Dim::from(along).into(),
+                    value,
+                },
+            );
         }
         generator.repeat(&levels, |generator, stage| {
-            generator.repeat(&levels, |generator, pass| exchange(generator, &lines, &levels, &stage, &pass));
+            generator.repeat(&levels, |generator, pass| {
+                exchange(generator, &lines, &levels, &stage, &pass)
+            });
         });
-        let sorted = generator.formula.load(buffers[1].0, (&levels * &levels).modulo(2) * &lines.length + axis, DType::I32);
+        let sorted = generator.formula.load(
+            buffers[1].0,
+            (&levels * &levels).modulo(2) * &lines.length + axis,
+            DType::I32,
+        );
         let value = generator.formula.cast(sorted, DType::I64);
-        copy(generator, axis, Store { value, ..store.clone() });
+        copy(
+            generator,
+            axis,
+            Store {
+                value,
+                ..store.clone()
+            },
+        );
     });
     generator.skip_if_empty(std::slice::from_ref(axis));
     "sort"
@@ -57,8 +104,13 @@ fn copy(generator: &mut Generator, axis: &Symbol, store: Store) {
 /// A signed integer that is in the order wanted.
 fn integer_key(formula: &mut Formula, value: Id, descending: bool) -> Id {
     let dtype = formula.dtype(value);
-    let (float, signed) = if dtype.size() == 8 { (DType::F64, DType::I64) } else { (DType::F32, DType::I32) };
-    let [lowest, highest] = [f64::NEG_INFINITY, f64::INFINITY].map(|bound| formula.number(bound, signed));
+    let (float, signed) = if dtype.size() == 8 {
+        (DType::F64, DType::I64)
+    } else {
+        (DType::F32, DType::I32)
+    };
+    let [lowest, highest] =
+        [f64::NEG_INFINITY, f64::INFINITY].map(|bound| formula.number(bound, signed));
     let key = if dtype.is_float() {
         let value = formula.cast(value, float);
         let magnitude = formula.map(Scalar::Abs, &[value]);
@@ -75,7 +127,11 @@ fn integer_key(formula: &mut Formula, value: Id, descending: bool) -> Id {
     } else {
         formula.cast(value, signed)
     };
-    if descending { formula.map(Scalar::Not, &[key]) } else { key }
+    if descending {
+        formula.map(Scalar::Not, &[key])
+    } else {
+        key
+    }
 }
 
 /// One pass of the stage that makes sorted runs of `2 << stage`. Only its last `stage + 1` passes compare.
@@ -91,9 +147,14 @@ fn exchange(generator: &mut Generator, lines: &Lines, levels: &Dim, stage: &Dim,
     let shift = generator.splat(&(bit - 1 + last_stage * 32), DType::I32);
     let pair = generator.formula.axis(&half);
     generator.each_chunk(&Span::whole(&pair), 1, &mut |generator| {
-        let mut load = |(buffer, dtype)| [&Dim::ZERO, &half].map(|start| generator.load(buffer, &(&from + start + &pair).into(), dtype));
+        let mut load = |(buffer, dtype)| {
+            [&Dim::ZERO, &half]
+                .map(|start| generator.load(buffer, &(&from + start + &pair).into(), dtype))
+        };
         let [keys, positions] = lines.buffers.map(&mut load);
-        let number = generator.formula.add(Expr::Index(Dim::from(&pair).into()), DType::I32);
+        let number = generator
+            .formula
+            .add(Expr::Index(Dim::from(&pair).into()), DType::I32);
         let number = generator.value(number);
         let shifted = generator.map(Scalar::ShiftRight, &[number, shift]);
         let one = generator.number(1.0, DType::I32, lanes);
@@ -103,9 +164,19 @@ fn exchange(generator: &mut Generator, lines: &Lines, levels: &Dim, stage: &Dim,
         let misplaced = generator.map(Scalar::Xor, &[reversed, descends]);
         let swaps = generator.map(Scalar::And, &[misplaced, compares]);
         for ((buffer, dtype), [a, b]) in lines.buffers.into_iter().zip([keys, positions]) {
-            let ordered = [[b, a], [a, b]].map(|[swapped, kept]| generator.map(Scalar::Select, &[swaps, swapped, kept]));
-            let pattern = (0..2 * lanes).map(|lane| (lane / 2 + lane % 2 * lanes) as u16).collect();
-            let woven = generator.vector(dtype, 2 * lanes, Instruction::Shuffle { operands: ordered.into(), pattern });
+            let ordered = [[b, a], [a, b]]
+                .map(|[swapped, kept]| generator.map(Scalar::Select, &[swaps, swapped, kept]));
+            let pattern = (0..2 * lanes)
+                .map(|lane| (lane / 2 + lane % 2 * lanes) as u16)
+                .collect();
+            let woven = generator.vector(
+                dtype,
+                2 * lanes,
+                Instruction::Shuffle {
+                    operands: ordered.into(),
+                    pattern,
+                },
+            );
             let bytes = generator.element_address(buffer, &(Dim::from(&pair) * 2 + &to), dtype);
             generator.store_at(&bytes, woven);
         }
@@ -115,6 +186,7 @@ fn exchange(generator: &mut Generator, lines: &Lines, levels: &Dim, stage: &Dim,
 /// Whether the first of two elements belongs after the second. Positions break ties, which makes the sort stable.
 fn is_after(generator: &mut Generator, keys: [Register; 2], positions: [Register; 2]) -> Register {
     let tied = generator.map(Scalar::Equal, &keys);
-    let [by_position, by_key] = [positions, keys].map(|[a, b]| generator.map(Scalar::Less, &[b, a]));
+    let [by_position, by_key] =
+        [positions, keys].map(|[a, b]| generator.map(Scalar::Less, &[b, a]));
     generator.map(Scalar::Select, &[tied, by_position, by_key])
 }

@@ -26,9 +26,11 @@ pub struct Program {
 pub struct Weight {
     pub offset: usize,
     pub bytes: usize,
-    /// Fills a zeroed, aligned slice of that length.
-    pub fill: Box<dyn Fn(&mut [u8]) + Send + Sync>,
+    pub fill: Box<Fill>,
 }
+
+/// Writes a weight into a zeroed, aligned slice of its length.
+type Fill = dyn Fn(&mut [u8]) + Send + Sync;
 
 /// Where a state lies in an instance's state memory, in row-major order.
 pub struct StateSlot {

@@ -4,3 +4,7 @@
 mod simplify;
 
 pub use simplify::simplify;
+
+mod plan;
+
+pub use plan::{PlanError, plan};

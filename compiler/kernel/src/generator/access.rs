@@ -27,12 +27,19 @@ impl Generator {
             let index = self.value(*id);
             if self.varies(*id) {
                 let dtype = self.shape(index).0;
-                let [low, high] = [&Dim::ZERO, symbol.highest()].map(|bound| self.splat(bound, dtype));
+                let [low, high] =
+                    [&Dim::ZERO, symbol.highest()].map(|bound| self.splat(bound, dtype));
                 let raised = self.map(Scalar::Max, &[index, low]);
                 varying.push((symbol.clone(), self.map(Scalar::Min, &[raised, high])));
             } else {
                 let raw = self.formula.symbol(i64::MIN, i64::MAX.into());
-                let register = self.define(Kind::Integer, Instruction::Extract { vector: index, lane: 0 });
+                let register = self.define(
+                    Kind::Integer,
+                    Instruction::Extract {
+                        vector: index,
+                        lane: 0,
+                    },
+                );
                 self.symbols.insert(raw.clone(), (register, self.depth()));
                 let clamped = Dim::from(&raw).maximum(0).minimum(symbol.highest());
                 value = value.with(symbol, &self.opaque(&clamped, symbol.highest() + 1));
@@ -43,7 +50,12 @@ impl Generator {
 
     /// The lane axis as a vector, if `dim` depends on it.
     fn lane_positions(&mut self, dim: &Dim) -> Option<(Symbol, Register)> {
-        let axis = self.scope.chunk.as_ref().map(|chunk| chunk.axis.clone()).filter(|axis| dim.mentions(axis))?;
+        let axis = self
+            .scope
+            .chunk
+            .as_ref()
+            .map(|chunk| chunk.axis.clone())
+            .filter(|axis| dim.mentions(axis))?;
         let dtype = index_dtype(&Dim::from(&axis));
         let first = self.splat(&Dim::from(&axis), dtype);
         let numbers = self.vector(dtype, self.width(), Instruction::LaneNumbers);
@@ -63,13 +75,20 @@ impl Generator {
 
     fn spread(&mut self, at: &Position) -> (Dim, Spread) {
         let (value, mut varying) = self.look_up(at);
-        let stride = self.scope.chunk.as_ref().map_or(Some(Dim::ZERO), |chunk| value.slope(&chunk.axis));
+        let stride = self
+            .scope
+            .chunk
+            .as_ref()
+            .map_or(Some(Dim::ZERO), |chunk| value.slope(&chunk.axis));
         if let Some(stride) = stride.filter(|_| varying.is_empty()) {
             return (value, Spread::Stride(self.resolve(&stride)));
         }
         varying.extend(self.lane_positions(&value));
         let (lanewise, shared) = split_varying(&value, varying.iter().map(|bound| &bound.0));
-        (shared, Spread::Offsets(self.integer_lanes(&lanewise, &varying, index_dtype(&lanewise))))
+        (
+            shared,
+            Spread::Offsets(self.integer_lanes(&lanewise, &varying, index_dtype(&lanewise))),
+        )
     }
 
     fn access(&mut self, spread: &Spread, dtype: DType) -> Access {
@@ -82,13 +101,30 @@ impl Generator {
     }
 
     pub fn mask(&self) -> Option<Register> {
-        self.scope.chunk.as_ref()?.partial.as_ref().map(|partial| partial.1)
+        self.scope
+            .chunk
+            .as_ref()?
+            .partial
+            .as_ref()
+            .map(|partial| partial.1)
     }
 
     fn load_from(&mut self, bytes: &Dim, access: Access, dtype: DType) -> Register {
-        let (lanes, mask) = if access == Access::Uniform { (self.lanes, None) } else { (self.width(), self.mask()) };
+        let (lanes, mask) = if access == Access::Uniform {
+            (self.lanes, None)
+        } else {
+            (self.width(), self.mask())
+        };
         let address = self.address(bytes);
-        self.vector(dtype, lanes, Instruction::Load { address, access, mask })
+        self.vector(
+            dtype,
+            lanes,
+            Instruction::Load {
+                address,
+                access,
+                mask,
+            },
+        )
     }
 
     pub fn load(&mut self, buffer: usize, at: &Position, dtype: DType) -> Register {
@@ -102,7 +138,15 @@ impl Generator {
             let nothing = self.number(0.0, dtype, self.width());
             let (result, condition) = (self.variable(nothing), self.evaluate(stride));
             self.branch(condition, &mut |this, contiguous| {
-                let loaded = this.load_from(&bytes, if contiguous { Access::Contiguous } else { Access::Uniform }, dtype);
+                let loaded = this.load_from(
+                    &bytes,
+                    if contiguous {
+                        Access::Contiguous
+                    } else {
+                        Access::Uniform
+                    },
+                    dtype,
+                );
                 let loaded = this.widen(loaded, this.width());
                 this.assign(result, loaded);
             });
@@ -118,21 +162,39 @@ impl Generator {
         let (offset, spread) = self.spread(at);
         let bytes = self.element_address(buffer, &offset, dtype);
         let access = self.access(&spread, dtype);
-        let (value, mask) = if access == Access::Uniform { (value, None) } else { (self.widen(value, self.width()), self.mask()) };
+        let (value, mask) = if access == Access::Uniform {
+            (value, None)
+        } else {
+            (self.widen(value, self.width()), self.mask())
+        };
         self.fetch_ahead(buffer, &bytes, access, dtype);
         let address = self.address(&bytes);
-        self.push(Statement::Store { value, address, access, mask });
+        self.push(Statement::Store {
+            value,
+            address,
+            access,
+            mask,
+        });
     }
 
     /// Stores all lanes of `value`, whatever the present chunk is.
     pub fn store_at(&mut self, bytes: &Dim, value: Register) {
         let address = self.address(bytes);
-        self.push(Statement::Store { value, address, access: Access::Contiguous, mask: None });
+        self.push(Statement::Store {
+            value,
+            address,
+            access: Access::Contiguous,
+            mask: None,
+        });
     }
 
     fn fetch_ahead(&mut self, buffer: usize, bytes: &Dim, access: Access, dtype: DType) {
         if self.streaming && access == Access::Contiguous && !self.is_local(buffer) {
-            self.prefetch(&(bytes + STREAM_DISTANCE), self.width() * dtype.size(), Locality::L1);
+            self.prefetch(
+                &(bytes + STREAM_DISTANCE),
+                self.width() * dtype.size(),
+                Locality::L1,
+            );
         }
     }
 
@@ -148,26 +210,53 @@ impl Generator {
     /// square the other way round and transposes it.
     pub(super) fn load_transposed(&mut self, ids: &[Id]) -> Option<Vec<Register>> {
         let lanes = self.lanes;
-        let chunk = self.scope.chunk.clone().filter(|chunk| chunk.width == lanes && ids.len() == lanes)?;
-        let Expr::Load { buffer, at } = self.formula[ids[0]].clone() else { return None };
-        let stride = at.value.slope(&chunk.axis).filter(|stride| *stride != 0 && *stride != 1 && at.lookups.is_empty())?;
-        let follows = |(step, &id): (usize, &Id)| self.formula[id] == Expr::Load { buffer, at: (&at.value + step).into() };
+        let chunk = self
+            .scope
+            .chunk
+            .clone()
+            .filter(|chunk| chunk.width == lanes && ids.len() == lanes)?;
+        let Expr::Load { buffer, at } = self.formula[ids[0]].clone() else {
+            return None;
+        };
+        let stride = at
+            .value
+            .slope(&chunk.axis)
+            .filter(|stride| *stride != 0 && *stride != 1 && at.lookups.is_empty())?;
+        let follows = |(step, &id): (usize, &Id)| {
+            self.formula[id]
+                == Expr::Load {
+                    buffer,
+                    at: (&at.value + step).into(),
+                }
+        };
         ids.iter().enumerate().all(follows).then_some(())?;
 
         let dtype = self.formula.dtype(ids[0]);
         let mut rows = Vec::new();
         for row in 0..lanes {
-            let row = chunk.partial.as_ref().map_or(row.into(), |(count, _)| (count - 1).minimum(row));
+            let row = chunk
+                .partial
+                .as_ref()
+                .map_or(row.into(), |(count, _)| (count - 1).minimum(row));
             let bytes = self.element_address(buffer, &(row * &stride + &at.value), dtype);
             let address = self.address(&bytes);
-            rows.push(self.vector(dtype, lanes, Instruction::Load { address, access: Access::Contiguous, mask: None }));
+            rows.push(self.vector(
+                dtype,
+                lanes,
+                Instruction::Load {
+                    address,
+                    access: Access::Contiguous,
+                    mask: None,
+                },
+            ));
         }
         // Each round swaps one bit of the row's number with the same bit of the lane's.
         for bit in (0..lanes.ilog2()).map(|power| 1 << power) {
             for low in (0..lanes).filter(|row| row & bit == 0) {
                 let pair = [rows[low], rows[low | bit]];
                 for side in [0, bit] {
-                    let pattern = (0..lanes).map(|lane| (lane & !bit | side) + if lane & bit == 0 { 0 } else { lanes });
+                    let pattern = (0..lanes)
+                        .map(|lane| (lane & !bit | side) + if lane & bit == 0 { 0 } else { lanes });
                     rows[low | side] = self.shuffle(&pair, pattern);
                 }
             }

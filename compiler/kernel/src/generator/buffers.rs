@@ -16,14 +16,21 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub fn given(index: usize, constant: bool) -> Buffer {
-        Buffer { argument: Argument::Buffer(index), constant, address: None }
+        Buffer {
+            argument: Argument::Buffer(index),
+            constant,
+            address: None,
+        }
     }
 }
 
 impl Generator {
     /// A symbol for an address that is known on entry.
     fn pointer(&mut self) -> (Dim, Register) {
-        let (symbol, register) = (self.formula.symbol(0, i64::MAX.into()), self.register(Kind::Integer));
+        let (symbol, register) = (
+            self.formula.symbol(0, i64::MAX.into()),
+            self.register(Kind::Integer),
+        );
         self.symbols.insert(symbol.clone(), (register, 0));
         (Dim::from(&symbol), register)
     }
@@ -32,10 +39,15 @@ impl Generator {
     pub fn element_address(&mut self, buffer: usize, offset: &Dim, dtype: DType) -> Dim {
         if self.buffers[buffer].address.is_none() {
             let (address, register) = self.pointer();
-            self.arguments.push((self.buffers[buffer].argument.clone(), register));
+            self.arguments
+                .push((self.buffers[buffer].argument.clone(), register));
             self.buffers[buffer].address = Some(address);
         }
-        offset * dtype.size() + self.buffers[buffer].address.as_ref().expect("it was set above")
+        offset * dtype.size()
+            + self.buffers[buffer]
+                .address
+                .as_ref()
+                .expect("it was set above")
     }
 
     /// A buffer of the worker's own.
@@ -43,9 +55,17 @@ impl Generator {
         if self.workspace.is_none() {
             self.workspace = Some(self.pointer().0);
         }
-        let address = self.workspace.as_ref().map(|start| start + &self.workspace_bytes);
-        self.workspace_bytes = &self.workspace_bytes + (elements * dtype.size()).round_up(ALIGNMENT);
-        self.buffers.push(Buffer { argument: Argument::Workspace, constant: false, address });
+        let address = self
+            .workspace
+            .as_ref()
+            .map(|start| start + &self.workspace_bytes);
+        self.workspace_bytes =
+            &self.workspace_bytes + (elements * dtype.size()).round_up(ALIGNMENT);
+        self.buffers.push(Buffer {
+            argument: Argument::Workspace,
+            constant: false,
+            address,
+        });
         self.buffers.len() - 1
     }
 
@@ -56,43 +76,85 @@ impl Generator {
     /// The function's body, after statements that find this worker's part of the workspace.
     pub(super) fn finish_workspace(&mut self, bytes: &Dim) -> Vec<Statement> {
         let body = std::mem::take(&mut self.blocks[0]).statements;
-        if let Some(own) = self.workspace.as_ref().and_then(Dim::as_symbol).map(|symbol| self.symbols[symbol].0) {
+        if let Some(own) = self
+            .workspace
+            .as_ref()
+            .and_then(Dim::as_symbol)
+            .map(|symbol| self.symbols[symbol].0)
+        {
             let first = self.register(Kind::Integer);
             self.arguments.push((Argument::Workspace, first));
-            let (worker, bytes) = (self.define(Kind::Integer, Instruction::Worker), self.evaluate(bytes));
-            let offset = self.define(Kind::Integer, Instruction::Arithmetic(IntegerOp::Mul, worker, bytes));
-            self.push(Statement::Define(own, Instruction::Arithmetic(IntegerOp::Add, first, offset)));
+            let (worker, bytes) = (
+                self.define(Kind::Integer, Instruction::Worker),
+                self.evaluate(bytes),
+            );
+            let offset = self.define(
+                Kind::Integer,
+                Instruction::Arithmetic(IntegerOp::Mul, worker, bytes),
+            );
+            self.push(Statement::Define(
+                own,
+                Instruction::Arithmetic(IntegerOp::Add, first, offset),
+            ));
         }
-        std::mem::take(&mut self.blocks[0].statements).into_iter().chain(body).collect()
+        std::mem::take(&mut self.blocks[0].statements)
+            .into_iter()
+            .chain(body)
+            .collect()
     }
 
     /// The buffer and offset of a load from a constant, if it has fixed strides along axes of fixed extent.
     pub fn linear_constant(&self, id: Id) -> Option<(usize, &Dim)> {
-        let Expr::Load { buffer, at } = &self.formula[id] else { return None };
+        let Expr::Load { buffer, at } = &self.formula[id] else {
+            return None;
+        };
         let is_fixed = |symbol: &Symbol| {
             self.formula.depends(id, symbol)
                 && extent(symbol).as_usize().is_some_and(|extent| extent > 0)
-                && at.value.slope(symbol).is_some_and(|slope| slope.as_constant().is_some())
+                && at
+                    .value
+                    .slope(symbol)
+                    .is_some_and(|slope| slope.as_constant().is_some())
         };
         let linear = at.lookups.is_empty() && !at.value.any_symbol(&mut |symbol| !is_fixed(symbol));
         (self.buffers[*buffer].constant && linear).then_some((*buffer, &at.value))
     }
 
     /// Describes how to lay out a [`Generator::linear_constant`], given axes that all have fixed extents.
-    pub fn packing(&self, id: Id, outer: &[Symbol], column: &Symbol, inner: &[Symbol], width: usize) -> Packing {
+    pub fn packing(
+        &self,
+        id: Id,
+        outer: &[Symbol],
+        column: &Symbol,
+        inner: &[Symbol],
+        width: usize,
+    ) -> Packing {
         let (_, offset) = self.linear_constant(id).expect("the caller checked");
         let run = |axis: &Symbol| Run {
             extent: extent(axis).as_usize().expect("the extent is fixed"),
-            stride: offset.slope(axis).and_then(|slope| slope.as_constant()).expect("the stride is fixed"),
+            stride: offset
+                .slope(axis)
+                .and_then(|slope| slope.as_constant())
+                .expect("the stride is fixed"),
         };
         let runs = |axes: &[Symbol]| axes.iter().map(run).collect();
-        Packing { start: offset.offset(), outer: runs(outer), column: run(column), inner: runs(inner), width }
+        Packing {
+            start: offset.offset(),
+            outer: runs(outer),
+            column: run(column),
+            inner: runs(inner),
+            width,
+        }
     }
 
     /// A buffer that holds the constant which `id` loads from, rearranged.
     pub fn packed_buffer(&mut self, id: Id, packing: Packing) -> usize {
         let (source, _) = self.linear_constant(id).expect("the caller checked");
-        self.buffers.push(Buffer { argument: Argument::Packed(source, packing), constant: false, address: None });
+        self.buffers.push(Buffer {
+            argument: Argument::Packed(source, packing),
+            constant: false,
+            address: None,
+        });
         self.buffers.len() - 1
     }
 }

@@ -16,13 +16,21 @@ pub(crate) struct Span {
 
 impl Span {
     pub fn whole(axis: &Symbol) -> Span {
-        Span { axis: axis.clone(), start: Dim::ZERO, length: extent(axis) }
+        Span {
+            axis: axis.clone(),
+            start: Dim::ZERO,
+            length: extent(axis),
+        }
     }
 
     /// The piece with this index, when the span is cut into pieces of `size`.
     pub fn block(&self, index: &Dim, size: usize) -> Span {
         let skipped = index * size;
-        Span { axis: self.axis.clone(), start: &self.start + &skipped, length: (&self.length - skipped).minimum(size) }
+        Span {
+            axis: self.axis.clone(),
+            start: &self.start + &skipped,
+            length: (&self.length - skipped).minimum(size),
+        }
     }
 }
 
@@ -50,7 +58,9 @@ impl Generator {
 
     pub(super) fn unbind(&mut self, axis: &Symbol) {
         let formula = &self.formula;
-        self.scope.values.retain(|&id, _| !formula.depends(id, axis));
+        self.scope
+            .values
+            .retain(|&id, _| !formula.depends(id, axis));
         self.scope.axes.retain(|bound| bound.0 != *axis);
         self.scope.chunk.take_if(|chunk| chunk.axis == *axis);
     }
@@ -58,7 +68,10 @@ impl Generator {
     /// Gives `axes` the index at a row-major position.
     pub fn bind_flat(&mut self, axes: &[Symbol], position: &Dim) {
         let shape: Vec<Dim> = axes.iter().map(extent).collect();
-        for (axis, value) in axes.iter().zip(unflatten_index(&self.resolve(position), &shape)) {
+        for (axis, value) in axes
+            .iter()
+            .zip(unflatten_index(&self.resolve(position), &shape))
+        {
             self.bind(axis, &value);
         }
     }
@@ -70,16 +83,32 @@ impl Generator {
         self.leave_lanes();
         let partial = (!Dim::from(width).at_most(&length)).then(|| {
             let count = self.evaluate(&length);
-            (length, self.define(Kind::Mask { lanes: width }, Instruction::FirstLanes { count }))
+            (
+                length,
+                self.define(
+                    Kind::Mask { lanes: width },
+                    Instruction::FirstLanes { count },
+                ),
+            )
         });
-        self.scope.chunk = Some(Chunk { axis: span.axis.clone(), width, partial });
+        self.scope.chunk = Some(Chunk {
+            axis: span.axis.clone(),
+            width,
+            partial,
+        });
     }
 
     /// Runs `body` with `block` in as few vectors as hold it. It is one of its axis's blocks of `width`.
     pub fn with_lanes(&mut self, block: &Span, width: usize, body: &mut dyn FnMut(&mut Self)) {
         let lanes = self.lanes;
         let mut run = |this: &mut Self, length: Dim, width| {
-            this.bind_lanes(&Span { length, ..block.clone() }, width);
+            this.bind_lanes(
+                &Span {
+                    length,
+                    ..block.clone()
+                },
+                width,
+            );
             body(this);
         };
         match extent(&block.axis).modulo(width).as_usize() {
@@ -91,7 +120,9 @@ impl Generator {
             None => {
                 let mut widths = vec![lanes, (width / 2).next_multiple_of(lanes), width];
                 widths.dedup();
-                self.with_size(&block.length, &widths, &mut |this, width| run(this, block.length.clone(), width));
+                self.with_size(&block.length, &widths, &mut |this, width| {
+                    run(this, block.length.clone(), width)
+                });
             }
         }
     }
@@ -115,16 +146,31 @@ impl Generator {
 
     /// How many lanes the values that vary along the lane axis have.
     pub fn width(&self) -> usize {
-        self.scope.chunk.as_ref().map_or(self.lanes, |chunk| chunk.width)
+        self.scope
+            .chunk
+            .as_ref()
+            .map_or(self.lanes, |chunk| chunk.width)
     }
 
-    fn count(&mut self, start: Register, end: Register, extent: &Dim, body: impl FnOnce(&mut Self, Dim)) {
+    fn count(
+        &mut self,
+        start: Register,
+        end: Register,
+        extent: &Dim,
+        body: impl FnOnce(&mut Self, Dim),
+    ) {
         let counter = self.register(Kind::Integer);
         let body = self.block(|this| {
             let index = this.name(counter, extent);
             body(this, index);
         });
-        self.push(Statement::For { counter, start, end, step: 1, body });
+        self.push(Statement::For {
+            counter,
+            start,
+            end,
+            step: 1,
+            body,
+        });
     }
 
     /// Runs `body` for each number in `0..times`.
@@ -155,14 +201,30 @@ impl Generator {
     }
 
     /// Runs `body` on each whole piece of `size` positions, and returns what is left of the span.
-    pub fn whole_pieces(&mut self, span: &Span, size: usize, body: impl FnOnce(&mut Self, Span)) -> Span {
+    pub fn whole_pieces(
+        &mut self,
+        span: &Span,
+        size: usize,
+        body: impl FnOnce(&mut Self, Span),
+    ) -> Span {
         let length = self.resolve(&span.length);
         let pieces = length.floor_div(size);
         self.repeat(&pieces, |this, index| {
-            body(this, Span { axis: span.axis.clone(), start: index * size + &span.start, length: size.into() });
+            body(
+                this,
+                Span {
+                    axis: span.axis.clone(),
+                    start: index * size + &span.start,
+                    length: size.into(),
+                },
+            );
         });
         let done = pieces * size;
-        Span { axis: span.axis.clone(), start: &span.start + &done, length: length - done }
+        Span {
+            axis: span.axis.clone(),
+            start: &span.start + &done,
+            length: length - done,
+        }
     }
 
     /// Runs `body` for each run of `span` that fits `vectors` machine vectors. The last ones are masked.
@@ -172,11 +234,15 @@ impl Generator {
             this.bind_lanes(piece, width);
             body(this);
         };
-        let rest = self.whole_pieces(span, vectors * lanes, |this, piece| run(this, &piece, vectors * lanes));
+        let rest = self.whole_pieces(span, vectors * lanes, |this, piece| {
+            run(this, &piece, vectors * lanes)
+        });
         match rest.length.as_usize() {
             Some(0) => {}
             Some(length) => self.scoped(|this| run(this, &rest, length.next_multiple_of(lanes))),
-            None => self.repeat(&rest.length.ceil_div(lanes), |this, index| run(this, &rest.block(&index, lanes), lanes)),
+            None => self.repeat(&rest.length.ceil_div(lanes), |this, index| {
+                run(this, &rest.block(&index, lanes), lanes)
+            }),
         }
     }
 
@@ -186,22 +252,33 @@ impl Generator {
         if self.tasks == 1 {
             return self.scoped(|this| body(this, vec![Dim::ZERO; shape.len()]));
         }
-        let [start, end] = [Instruction::FirstTask, Instruction::EndTask].map(|bound| self.define(Kind::Integer, bound));
+        let [start, end] = [Instruction::FirstTask, Instruction::EndTask]
+            .map(|bound| self.define(Kind::Integer, bound));
         self.count(start, end, &self.tasks.clone(), |this, task| {
             let index = unflatten_index(&task, shape);
-            let index = index.iter().zip(shape).map(|(position, extent)| this.opaque(position, extent)).collect();
+            let index = index
+                .iter()
+                .zip(shape)
+                .map(|(position, extent)| this.opaque(position, extent))
+                .collect();
             body(this, index);
         });
     }
 
     /// Sees to it that there is no task when one of `axes` is empty, as its addresses would be invalid.
     pub fn skip_if_empty(&mut self, axes: &[Symbol]) {
-        self.tasks = axes.iter().fold(self.tasks.clone(), |tasks, axis| tasks * extent(axis).minimum(1));
+        self.tasks = axes.iter().fold(self.tasks.clone(), |tasks, axis| {
+            tasks * extent(axis).minimum(1)
+        });
     }
 
     pub fn branch(&mut self, condition: Register, body: &mut dyn FnMut(&mut Self, bool)) {
         let [then, otherwise] = [true, false].map(|side| self.block(|this| body(this, side)));
-        self.push(Statement::If { condition, then, otherwise });
+        self.push(Statement::If {
+            condition,
+            then,
+            otherwise,
+        });
     }
 
     /// Runs `body` on whether `a < b`, with a branch only if that is not known.
@@ -217,17 +294,25 @@ impl Generator {
     }
 
     /// Runs `body` with the first of the ascending `sizes` that is at least `needed`, or with the last.
-    pub fn with_size(&mut self, needed: &Dim, sizes: &[usize], body: &mut dyn FnMut(&mut Self, usize)) {
+    pub fn with_size(
+        &mut self,
+        needed: &Dim,
+        sizes: &[usize],
+        body: &mut dyn FnMut(&mut Self, usize),
+    ) {
         match sizes {
             [] => {}
             [only] => self.scoped(|this| body(this, *only)),
             [smaller @ .., largest] => {
                 let next = Dim::from(smaller[smaller.len() - 1]);
                 self.branch_less(&next, needed, &mut |this, exceeds| {
-                    if exceeds { body(this, *largest) } else { this.with_size(needed, smaller, body) }
+                    if exceeds {
+                        body(this, *largest)
+                    } else {
+                        this.with_size(needed, smaller, body)
+                    }
                 });
             }
         }
     }
 }
-

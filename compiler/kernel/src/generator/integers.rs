@@ -10,19 +10,27 @@ impl Generator {
     /// `dim` in terms of counters instead of axes.
     pub fn resolve(&self, dim: &Dim) -> Dim {
         let axes = &self.scope.axes;
-        dim.substitute(&|symbol| axes.iter().rfind(|bound| bound.0 == *symbol).map(|bound| bound.1.clone()))
+        dim.substitute(&|symbol| {
+            axes.iter()
+                .rfind(|bound| bound.0 == *symbol)
+                .map(|bound| bound.1.clone())
+        })
     }
 
     pub fn address(&mut self, bytes: &Dim) -> Address {
         let bytes = self.resolve(bytes);
         let displacement = i32::try_from(bytes.offset()).map_or(0, i64::from);
-        Address { base: self.evaluate(&(bytes - displacement)), displacement }
+        Address {
+            base: self.evaluate(&(bytes - displacement)),
+            displacement,
+        }
     }
 
     /// Names an integer of the present block, which is known to lie in `0..extent`.
     pub fn name(&mut self, register: Register, extent: impl Into<Dim>) -> Dim {
         let symbol = self.formula.axis(extent);
-        self.symbols.insert(symbol.clone(), (register, self.depth()));
+        self.symbols
+            .insert(symbol.clone(), (register, self.depth()));
         Dim::from(&symbol)
     }
 
@@ -33,7 +41,8 @@ impl Generator {
             return dim;
         }
         let (register, symbol) = (self.evaluate(&dim), self.formula.axis(extent));
-        self.symbols.insert(symbol.clone(), (register, self.depth_of(&dim)));
+        self.symbols
+            .insert(symbol.clone(), (register, self.depth_of(&dim)));
         Dim::from(&symbol)
     }
 
@@ -47,11 +56,19 @@ impl Generator {
     }
 
     fn depth_of_term(&self, term: &Term) -> usize {
-        term.factors.iter().map(|atom| self.depth_of_atom(atom)).max().unwrap_or(0)
+        term.factors
+            .iter()
+            .map(|atom| self.depth_of_atom(atom))
+            .max()
+            .unwrap_or(0)
     }
 
     fn depth_of(&self, dim: &Dim) -> usize {
-        dim.terms().iter().map(|term| self.depth_of_term(term)).max().unwrap_or(0)
+        dim.terms()
+            .iter()
+            .map(|term| self.depth_of_term(term))
+            .max()
+            .unwrap_or(0)
     }
 
     pub(super) fn evaluate(&mut self, dim: &Dim) -> Register {
@@ -66,7 +83,15 @@ impl Generator {
             Some(Atom::Symbol(symbol)) => return self.symbol_register(symbol),
             Some(Atom::Apply(call)) => {
                 let unsigned = call.0 == DimFunction::FloorDiv && call.1.is_nonnegative();
-                (if unsigned { IntegerOp::UnsignedDiv } else { IntegerOp::Dim(call.0) }, call.1.clone(), call.2.clone())
+                (
+                    if unsigned {
+                        IntegerOp::UnsignedDiv
+                    } else {
+                        IntegerOp::Dim(call.0)
+                    },
+                    call.1.clone(),
+                    call.2.clone(),
+                )
             }
             None => self.last_step(dim, depth),
         };
@@ -74,7 +99,11 @@ impl Generator {
             Some(constant) => self.define_at(depth, Kind::Integer, Instruction::Integer(constant)),
             None => self.evaluate(&operand),
         });
-        let register = self.define_at(depth, Kind::Integer, Instruction::Arithmetic(operation, a, b));
+        let register = self.define_at(
+            depth,
+            Kind::Integer,
+            Instruction::Arithmetic(operation, a, b),
+        );
         self.blocks[depth].integers.insert(dim.clone(), register);
         register
     }
@@ -83,11 +112,19 @@ impl Generator {
     fn last_step(&self, dim: &Dim, depth: usize) -> (IntegerOp, Dim, Dim) {
         if let ([term], 0) = (dim.terms(), dim.offset()) {
             let mut rest = term.clone();
-            let deepest = rest.factors.iter().rposition(|atom| self.depth_of_atom(atom) == depth);
-            let atom = rest.factors.remove(deepest.expect("some factor is deepest"));
+            let deepest = rest
+                .factors
+                .iter()
+                .rposition(|atom| self.depth_of_atom(atom) == depth);
+            let atom = rest
+                .factors
+                .remove(deepest.expect("some factor is deepest"));
             return (IntegerOp::Mul, atom.into(), Dim::from_terms([rest]));
         }
-        let deepest = dim.terms().iter().filter(|term| self.depth_of_term(term) == depth);
+        let deepest = dim
+            .terms()
+            .iter()
+            .filter(|term| self.depth_of_term(term) == depth);
         let mut inner = Dim::from_terms(deepest.cloned());
         if inner.terms().len() == dim.terms().len() && dim.offset() == 0 {
             inner = Dim::from_terms(dim.terms().last().cloned());
@@ -99,7 +136,10 @@ impl Generator {
         if let Some(known) = self.symbols.get(symbol) {
             return known.0;
         }
-        assert!(symbol.id() < FIRST_LOCAL, "axis {symbol} is used outside its loop");
+        assert!(
+            symbol.id() < FIRST_LOCAL,
+            "axis {symbol} is used outside its loop"
+        );
         let register = self.register(Kind::Integer);
         self.sizes.push((symbol.clone(), register));
         self.symbols.insert(symbol.clone(), (register, 0));
@@ -107,14 +147,22 @@ impl Generator {
     }
 
     /// Evaluates `dim` in each lane, where the `varying` symbols have these vectors as values.
-    pub(super) fn integer_lanes(&mut self, dim: &Dim, varying: &[(Symbol, Register)], dtype: DType) -> Register {
+    pub(super) fn integer_lanes(
+        &mut self,
+        dim: &Dim,
+        varying: &[(Symbol, Register)],
+        dtype: DType,
+    ) -> Register {
         let (lanewise, uniform) = split_varying(dim, varying.iter().map(|bound| &bound.0));
         let mut sum = (uniform != 0 || lanewise == 0).then(|| self.splat(&uniform, dtype));
         for term in lanewise.terms() {
-            let mut product = (term.coefficient != 1).then(|| self.splat(&term.coefficient.into(), dtype));
+            let mut product =
+                (term.coefficient != 1).then(|| self.splat(&term.coefficient.into(), dtype));
             for atom in &term.factors {
                 let factor = self.atom_lanes(atom, varying, dtype);
-                product = Some(product.map_or(factor, |product| self.map(Scalar::Mul, &[product, factor])));
+                product = Some(
+                    product.map_or(factor, |product| self.map(Scalar::Mul, &[product, factor])),
+                );
             }
             let product = product.expect("a term has a factor");
             sum = Some(sum.map_or(product, |sum| self.map(Scalar::Add, &[sum, product])));
@@ -122,11 +170,25 @@ impl Generator {
         sum.expect("there is a term")
     }
 
-    fn atom_lanes(&mut self, atom: &Atom, varying: &[(Symbol, Register)], dtype: DType) -> Register {
-        let vector_of = |symbol: &Symbol| varying.iter().find(|bound| bound.0 == *symbol).map(|bound| bound.1);
+    fn atom_lanes(
+        &mut self,
+        atom: &Atom,
+        varying: &[(Symbol, Register)],
+        dtype: DType,
+    ) -> Register {
+        let vector_of = |symbol: &Symbol| {
+            varying
+                .iter()
+                .find(|bound| bound.0 == *symbol)
+                .map(|bound| bound.1)
+        };
         let call = match atom {
-            _ if !atom.any_symbol(&mut |symbol| vector_of(symbol).is_some()) => return self.splat(&atom.clone().into(), dtype),
-            Atom::Symbol(symbol) => return self.map(Scalar::Cast(dtype), vector_of(symbol).as_slice()),
+            _ if !atom.any_symbol(&mut |symbol| vector_of(symbol).is_some()) => {
+                return self.splat(&atom.clone().into(), dtype);
+            }
+            Atom::Symbol(symbol) => {
+                return self.map(Scalar::Cast(dtype), vector_of(symbol).as_slice());
+            }
             Atom::Apply(call) => call,
         };
         let [a, b] = [&call.1, &call.2].map(|operand| self.integer_lanes(operand, varying, dtype));
@@ -152,7 +214,9 @@ impl Generator {
     pub fn splat(&mut self, dim: &Dim, dtype: DType) -> Register {
         let dim = self.resolve(dim);
         let instruction = match dim.as_constant() {
-            Some(constant) if dtype.is_integer() => Instruction::Constant(dtype.wrap(constant as u64)),
+            Some(constant) if dtype.is_integer() => {
+                Instruction::Constant(dtype.wrap(constant as u64))
+            }
             _ => Instruction::Splat(self.evaluate(&dim)),
         };
         self.vector(dtype, self.lanes, instruction)
@@ -160,9 +224,18 @@ impl Generator {
 }
 
 /// The terms of `dim` that mention one of `symbols`, and the rest.
-pub(super) fn split_varying<'a>(dim: &Dim, symbols: impl Iterator<Item = &'a Symbol> + Clone) -> (Dim, Dim) {
-    let varies = |atom: &Atom| atom.any_symbol(&mut |symbol| symbols.clone().any(|other| other == symbol));
-    let varying = Dim::from_terms(dim.terms().iter().filter(|term| term.factors.iter().any(varies)).cloned());
+pub(super) fn split_varying<'a>(
+    dim: &Dim,
+    symbols: impl Iterator<Item = &'a Symbol> + Clone,
+) -> (Dim, Dim) {
+    let varies =
+        |atom: &Atom| atom.any_symbol(&mut |symbol| symbols.clone().any(|other| other == symbol));
+    let varying = Dim::from_terms(
+        dim.terms()
+            .iter()
+            .filter(|term| term.factors.iter().any(varies))
+            .cloned(),
+    );
     let rest = dim - &varying;
     (varying, rest)
 }
@@ -175,7 +248,13 @@ pub(super) fn index_dtype(dim: &Dim) -> DType {
             Atom::Symbol(_) => true,
             Atom::Apply(call) => fits(&call.1) && fits(&call.2),
         };
-        low >= -(1 << 30) && high < 1 << 31 && dim.terms().iter().flat_map(|term| &term.factors).all(atom_fits)
+        low >= -(1 << 30)
+            && high < 1 << 31
+            && dim
+                .terms()
+                .iter()
+                .flat_map(|term| &term.factors)
+                .all(atom_fits)
     }
     if fits(dim) { DType::I32 } else { DType::I64 }
 }

@@ -9,7 +9,9 @@ mod values;
 
 use rustc_hash::FxHashMap;
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
-use tensorlift_loops::{ALIGNMENT, Function, Instruction, Kind, Register, Statement, Target, Variable};
+use tensorlift_loops::{
+    ALIGNMENT, Function, Instruction, Kind, Register, Statement, Target, Variable,
+};
 
 use self::buffers::Buffer;
 pub(crate) use self::control::Span;
@@ -73,7 +75,11 @@ impl Generator {
             blocks: vec![Block::default()],
             symbols: FxHashMap::default(),
             scope: Scope::default(),
-            buffers: constant.iter().enumerate().map(|(index, &constant)| Buffer::given(index, constant)).collect(),
+            buffers: constant
+                .iter()
+                .enumerate()
+                .map(|(index, &constant)| Buffer::given(index, constant))
+                .collect(),
             arguments: Vec::new(),
             sizes: Vec::new(),
             workspace: None,
@@ -87,11 +93,25 @@ impl Generator {
     pub fn finish(mut self, name: &str, work: Work) -> Schedule {
         let workspace_bytes = self.workspace_bytes.round_up(ALIGNMENT);
         let body = self.finish_workspace(&workspace_bytes);
-        let words = self.arguments.iter().map(|argument| argument.1).chain(self.sizes.iter().map(|size| size.1));
-        let loads = words.enumerate().map(|(word, register)| Statement::Define(register, Instruction::Argument(word)));
+        let words = self
+            .arguments
+            .iter()
+            .map(|argument| argument.1)
+            .chain(self.sizes.iter().map(|size| size.1));
+        let loads = words
+            .enumerate()
+            .map(|(word, register)| Statement::Define(register, Instruction::Argument(word)));
         Schedule {
-            function: Function { name: name.into(), body: loads.chain(body).collect(), ..self.function },
-            arguments: self.arguments.into_iter().map(|argument| argument.0).collect(),
+            function: Function {
+                name: name.into(),
+                body: loads.chain(body).collect(),
+                ..self.function
+            },
+            arguments: self
+                .arguments
+                .into_iter()
+                .map(|argument| argument.0)
+                .collect(),
             sizes: self.sizes.into_iter().map(|size| size.0).collect(),
             tasks: self.tasks,
             workspace_bytes,
@@ -111,7 +131,9 @@ impl Generator {
 
     fn define_at(&mut self, depth: usize, kind: Kind, instruction: Instruction) -> Register {
         let register = self.register(kind);
-        self.blocks[depth].statements.push(Statement::Define(register, instruction));
+        self.blocks[depth]
+            .statements
+            .push(Statement::Define(register, instruction));
         register
     }
 
@@ -130,7 +152,9 @@ impl Generator {
 
     /// The element type and lanes of a vector register.
     pub fn shape(&self, register: Register) -> (DType, usize) {
-        let Kind::Vector { dtype, lanes } = self.kind(register) else { unreachable!("not a vector") };
+        let Kind::Vector { dtype, lanes } = self.kind(register) else {
+            unreachable!("not a vector")
+        };
         (dtype, lanes)
     }
 
@@ -143,26 +167,44 @@ impl Generator {
     }
 
     pub fn map(&mut self, function: Scalar, operands: &[Register]) -> Register {
-        let (dtypes, lanes): (Vec<DType>, Vec<usize>) = operands.iter().map(|&operand| self.shape(operand)).unzip();
+        let (dtypes, lanes): (Vec<DType>, Vec<usize>) =
+            operands.iter().map(|&operand| self.shape(operand)).unzip();
         if function == Scalar::Cast(dtypes[0]) {
             return operands[0];
         }
-        let dtype = function.result(&dtypes).expect("the operands suit the function");
+        let dtype = function
+            .result(&dtypes)
+            .expect("the operands suit the function");
         let lanes = lanes.into_iter().max().expect("there is an operand");
         self.vector(dtype, lanes, Instruction::Map(function, operands.to_vec()))
     }
 
     /// Picks lanes of `operands`, joined end to end.
-    pub fn shuffle(&mut self, operands: &[Register], pattern: impl IntoIterator<Item = usize>) -> Register {
+    pub fn shuffle(
+        &mut self,
+        operands: &[Register],
+        pattern: impl IntoIterator<Item = usize>,
+    ) -> Register {
         let pattern: Vec<u16> = pattern.into_iter().map(|lane| lane as u16).collect();
         let dtype = self.shape(operands[0]).0;
-        self.vector(dtype, pattern.len(), Instruction::Shuffle { operands: operands.to_vec(), pattern })
+        self.vector(
+            dtype,
+            pattern.len(),
+            Instruction::Shuffle {
+                operands: operands.to_vec(),
+                pattern,
+            },
+        )
     }
 
     /// Repeats a vector until it has `lanes` lanes.
     pub fn widen(&mut self, value: Register, lanes: usize) -> Register {
         let present = self.shape(value).1;
-        if present == lanes { value } else { self.shuffle(&[value], (0..lanes).map(|lane| lane % present)) }
+        if present == lanes {
+            value
+        } else {
+            self.shuffle(&[value], (0..lanes).map(|lane| lane % present))
+        }
     }
 
     pub fn variable(&mut self, initial: Register) -> Variable {
@@ -177,7 +219,10 @@ impl Generator {
     }
 
     pub fn read(&mut self, variable: Variable) -> Register {
-        self.define(self.function.variables[variable.0 as usize], Instruction::Read(variable))
+        self.define(
+            self.function.variables[variable.0 as usize],
+            Instruction::Read(variable),
+        )
     }
 
     /// Assigns `function(operands.., variable)`.

@@ -31,10 +31,22 @@ impl Generator {
     /// How many machine vectors of `root` to compute at once, to hide latencies without spilling.
     pub fn interleaving(&self, root: Id) -> usize {
         let nodes = self.formula.reach(&[root]);
-        let widest = nodes.iter().filter(|&&id| !self.formula.free(id).is_empty()).map(|&id| self.formula.dtype(id).size()).max();
+        let widest = nodes
+            .iter()
+            .filter(|&&id| !self.formula.free(id).is_empty())
+            .map(|&id| self.formula.dtype(id).size())
+            .max();
         let heavy = self.formula.arithmetic_cycles(root) > 4.0;
-        let vectors = if heavy { self.target.registers() / 8 } else { 4 };
-        if widest > Some(4) { vectors / 2 } else { vectors }
+        let vectors = if heavy {
+            self.target.registers() / 8
+        } else {
+            4
+        };
+        if widest > Some(4) {
+            vectors / 2
+        } else {
+            vectors
+        }
     }
 
     pub(super) fn reduce(&mut self, id: Id, monoid: Monoid, axes: &[Symbol], body: Id) -> Register {
@@ -44,39 +56,64 @@ impl Generator {
                 this.leave_lanes();
             }
             axes.iter().for_each(|axis| this.unbind(axis));
-            let lane = if across_lanes { this.best_reduction_lane(axes, body).0 } else { None };
+            let lane = if across_lanes {
+                this.best_reduction_lane(axes, body).0
+            } else {
+                None
+            };
             let mut order: Vec<&Symbol> = axes.iter().collect();
             order.sort_by_key(|&axis| (Some(axis) == lane, -this.stride_along(body, axis) as i64));
             let spans: Vec<Span> = order.into_iter().map(Span::whole).collect();
             let lanewise = this.fold_spans(Reduction { monoid, body, lane }, &spans);
-            if lane.is_some() { this.define(this.kind(lanewise), Instruction::Fold(monoid, lanewise)) } else { lanewise }
+            if lane.is_some() {
+                this.define(this.kind(lanewise), Instruction::Fold(monoid, lanewise))
+            } else {
+                lanewise
+            }
         });
         for id in self.formula.reach_in_one_loop(&[body]) {
-            self.stashes.entry(id).and_modify(|stash| stash.filled = true);
+            self.stashes
+                .entry(id)
+                .and_modify(|stash| stash.filled = true);
         }
         result
     }
 
     /// The largest step that a load of `root` takes along `axis`.
     pub fn stride_along(&self, root: Id, axis: &Symbol) -> f64 {
-        let positions = self.formula.reach(&[root]).into_iter().filter_map(|id| self.formula[id].position());
-        positions.filter_map(|at| at.value.slope(axis)).map(|slope| estimate(&slope).abs()).fold(0.0, f64::max)
+        let positions = self
+            .formula
+            .reach(&[root])
+            .into_iter()
+            .filter_map(|id| self.formula[id].position());
+        positions
+            .filter_map(|at| at.value.slope(axis))
+            .map(|slope| estimate(&slope).abs())
+            .fold(0.0, f64::max)
     }
 
     fn accumulator(&mut self, reduction: Reduction, lanes: usize) -> Variable {
         let dtype = self.formula.dtype(reduction.body);
-        let identity = self.vector(dtype, lanes, Instruction::Constant(reduction.monoid.identity(dtype)));
+        let identity = self.vector(
+            dtype,
+            lanes,
+            Instruction::Constant(reduction.monoid.identity(dtype)),
+        );
         self.variable(identity)
     }
 
     /// Folds the body over `spans`, of which the last is in the lanes if any is.
     fn fold_spans(&mut self, reduction: Reduction, spans: &[Span]) -> Register {
         self.hoist(&[reduction.body]);
-        let Some((span, inner)) = spans.split_first() else { return self.value(reduction.body) };
+        let Some((span, inner)) = spans.split_first() else {
+            return self.value(reduction.body);
+        };
         let in_lanes = reduction.lane == Some(&span.axis);
         let dtype = self.formula.dtype(reduction.body);
         let block = TERMS_PER_BLOCK * if in_lanes { 4 * self.lanes } else { 1 };
-        let blocked = reduction.monoid == Monoid::Sum && dtype.is_float() && span.length.bounds().1 > block as i64;
+        let blocked = reduction.monoid == Monoid::Sum
+            && dtype.is_float()
+            && span.length.bounds().1 > block as i64;
         if in_lanes && !blocked {
             return self.fold_lanes(reduction, span);
         }
@@ -86,9 +123,17 @@ impl Generator {
             this.update(total, reduction.monoid.combine(dtype), &[part]);
         };
         if blocked {
-            self.repeat(&span.length.ceil_div(block), |this, index| add(this, &[&[span.block(&index, block)], inner].concat()));
+            self.repeat(&span.length.ceil_div(block), |this, index| {
+                add(this, &[&[span.block(&index, block)], inner].concat())
+            });
         } else {
-            self.each(span, |this| if inner.is_empty() { this.accumulate(reduction, total) } else { add(this, inner) });
+            self.each(span, |this| {
+                if inner.is_empty() {
+                    this.accumulate(reduction, total)
+                } else {
+                    add(this, inner)
+                }
+            });
         }
         self.read(total)
     }
@@ -96,23 +141,48 @@ impl Generator {
     /// Gives one machine vector whose lanes are still to be folded.
     fn fold_lanes(&mut self, reduction: Reduction, span: &Span) -> Register {
         let (lanes, vectors) = (self.lanes, self.interleaving(reduction.body));
-        let rest = span.length.modulo(vectors * lanes).as_usize().map_or(lanes, |rest| rest.next_multiple_of(lanes));
+        let rest = span
+            .length
+            .modulo(vectors * lanes)
+            .as_usize()
+            .map_or(lanes, |rest| rest.next_multiple_of(lanes));
         let mut widths = vec![vectors * lanes, rest];
-        widths.retain(|&width| width > 0 && (width == rest || span.length.bounds().1 >= width as i64));
+        widths.retain(|&width| {
+            width > 0 && (width == rest || span.length.bounds().1 >= width as i64)
+        });
         widths.dedup();
-        let totals: Vec<Variable> = widths.iter().map(|&width| self.accumulator(reduction, width)).collect();
+        let totals: Vec<Variable> = widths
+            .iter()
+            .map(|&width| self.accumulator(reduction, width))
+            .collect();
         self.each_chunk(span, vectors, &mut |this| {
             let position = widths.iter().position(|&width| width == this.width());
-            this.accumulate(reduction, totals[position.expect("each width has an accumulator")]);
+            this.accumulate(
+                reduction,
+                totals[position.expect("each width has an accumulator")],
+            );
         });
         let mut parts = Vec::new();
         for (total, width) in totals.into_iter().zip(widths) {
             let total = self.read(total);
-            parts.extend((0..width).step_by(lanes).map(|first| self.shuffle(&[total], first..first + lanes)));
+            parts.extend(
+                (0..width)
+                    .step_by(lanes)
+                    .map(|first| self.shuffle(&[total], first..first + lanes)),
+            );
         }
         let combine = reduction.monoid.combine(self.formula.dtype(reduction.body));
         while parts.len() > 1 {
-            parts = parts.chunks(2).map(|pair| if pair.len() == 2 { self.map(combine, pair) } else { pair[0] }).collect();
+            parts = parts
+                .chunks(2)
+                .map(|pair| {
+                    if pair.len() == 2 {
+                        self.map(combine, pair)
+                    } else {
+                        pair[0]
+                    }
+                })
+                .collect();
         }
         parts[0]
     }
@@ -120,15 +190,30 @@ impl Generator {
     fn accumulate(&mut self, reduction: Reduction, total: Variable) {
         let Reduction { monoid, body, lane } = reduction;
         let (function, operands) = match self.formula[body].clone() {
-            Expr::Map(Scalar::Mul, factors) if monoid == Monoid::Sum && !self.stashes.contains_key(&body) => {
-                (Scalar::MulAdd, factors.iter().map(|&factor| self.value(factor)).collect())
+            Expr::Map(Scalar::Mul, factors)
+                if monoid == Monoid::Sum && !self.stashes.contains_key(&body) =>
+            {
+                (
+                    Scalar::MulAdd,
+                    factors.iter().map(|&factor| self.value(factor)).collect(),
+                )
             }
-            _ => (monoid.combine(self.formula.dtype(body)), vec![self.value(body)]),
+            _ => (
+                monoid.combine(self.formula.dtype(body)),
+                vec![self.value(body)],
+            ),
         };
         let old = self.read(total);
         let mut new = self.map(function, &[&operands[..], &[old]].concat());
         if let Some(mask) = self.mask().filter(|_| lane.is_some()) {
-            new = self.define(self.kind(new), Instruction::Blend { mask, chosen: new, otherwise: old });
+            new = self.define(
+                self.kind(new),
+                Instruction::Blend {
+                    mask,
+                    chosen: new,
+                    otherwise: old,
+                },
+            );
         }
         self.assign(total, new);
     }
@@ -137,29 +222,49 @@ impl Generator {
     pub fn plan_stashes(&mut self, root: Id, axis: &Symbol) {
         let formula = &self.formula;
         let body_along_axis = |id| match &formula[id] {
-            Expr::Reduce { axes, body, .. } if axes.contains(axis) => Some((axes.len() == 1, *body)),
+            Expr::Reduce { axes, body, .. } if axes.contains(axis) => {
+                Some((axes.len() == 1, *body))
+            }
             _ => None,
         };
-        let (simple, bodies): (Vec<bool>, Vec<Id>) = formula.reach(&[root]).into_iter().filter_map(body_along_axis).unzip();
+        let (simple, bodies): (Vec<bool>, Vec<Id>) = formula
+            .reach(&[root])
+            .into_iter()
+            .filter_map(body_along_axis)
+            .unzip();
         if simple.contains(&false) || estimate(&extent(axis)) * 4.0 > self.target.l2_bytes as f64 {
             return;
         }
         let loops: Vec<Id> = bodies.into_iter().chain([root]).collect();
-        let needs: Vec<Vec<Id>> = loops.iter().map(|&body| formula.reach_in_one_loop(&[body])).collect();
+        let needs: Vec<Vec<Id>> = loops
+            .iter()
+            .map(|&body| formula.reach_in_one_loop(&[body]))
+            .collect();
         let mut chosen: Vec<Id> = Vec::new();
         for (position, &body) in loops.iter().enumerate() {
             let worthwhile = |id: Id| {
                 formula.depends(id, axis)
-                    && needs[..position].iter().any(|earlier| earlier.contains(&id))
+                    && needs[..position]
+                        .iter()
+                        .any(|earlier| earlier.contains(&id))
                     && formula.arithmetic_cycles(id) >= STASH_CYCLES
             };
-            let reached = formula.reach_through(&[body], |id| !worthwhile(id) && formula[id].bound_axes().is_empty());
+            let reached = formula.reach_through(&[body], |id| {
+                !worthwhile(id) && formula[id].bound_axes().is_empty()
+            });
             chosen.extend(reached.into_iter().filter(|&id| worthwhile(id)));
         }
         for id in chosen {
             if !self.stashes.contains_key(&id) {
                 let buffer = self.local_buffer(&extent(axis), self.formula.dtype(id));
-                self.stashes.insert(id, Stash { buffer, axis: axis.clone(), filled: false });
+                self.stashes.insert(
+                    id,
+                    Stash {
+                        buffer,
+                        axis: axis.clone(),
+                        filled: false,
+                    },
+                );
             }
         }
     }
@@ -169,7 +274,12 @@ impl Generator {
     }
 
     pub(super) fn stash(&mut self, id: Id, value: Register) {
-        if let Some(Stash { buffer, axis, filled: false }) = self.stashes.get(&id) {
+        if let Some(Stash {
+            buffer,
+            axis,
+            filled: false,
+        }) = self.stashes.get(&id)
+        {
             self.store(*buffer, &Dim::from(axis).into(), value);
         }
     }

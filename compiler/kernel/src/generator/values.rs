@@ -11,7 +11,10 @@ use crate::{Expr, Id, extent};
 impl Generator {
     /// Whether the lanes of `id` differ.
     pub(super) fn varies(&self, id: Id) -> bool {
-        self.scope.chunk.as_ref().is_some_and(|chunk| self.formula.depends(id, &chunk.axis))
+        self.scope
+            .chunk
+            .as_ref()
+            .is_some_and(|chunk| self.formula.depends(id, &chunk.axis))
     }
 
     /// Supplies the value of an expression that a schedule computed itself.
@@ -25,22 +28,40 @@ impl Generator {
 
     /// Computes copies of one expression step by step together, so that their instructions interleave.
     pub fn values(&mut self, ids: &[Id]) -> Vec<Register> {
-        let missing: Vec<Id> = ids.iter().copied().filter(|&id| !self.is_known(id)).collect();
+        let missing: Vec<Id> = ids
+            .iter()
+            .copied()
+            .filter(|&id| !self.is_known(id))
+            .collect();
         if let Some(&first) = missing.first() {
             if let Some(columns) = self.load_transposed(&missing) {
-                self.scope.values.extend(missing.iter().copied().zip(columns));
+                self.scope
+                    .values
+                    .extend(missing.iter().copied().zip(columns));
             } else if let Expr::Map(_, operands) = &self.formula[first] {
                 // The longest chain goes first, so that little is live while it runs.
                 let mut order: Vec<usize> = (0..operands.len()).collect();
                 order.sort_by_key(|&position| Reverse(self.formula.height(operands[position])));
                 for position in order {
-                    let operands = missing.iter().filter_map(|&id| self.formula[id].operands().get(position).copied());
-                    let computed: Vec<Id> = operands.filter(|&id| !matches!(self.formula[id], Expr::Constant(_))).collect();
+                    let operands = missing
+                        .iter()
+                        .filter_map(|&id| self.formula[id].operands().get(position).copied());
+                    let computed: Vec<Id> = operands
+                        .filter(|&id| !matches!(self.formula[id], Expr::Constant(_)))
+                        .collect();
                     self.values(&computed);
                 }
             }
         }
-        ids.iter().map(|&id| self.scope.values.get(&id).copied().unwrap_or_else(|| self.compute(id))).collect()
+        ids.iter()
+            .map(|&id| {
+                self.scope
+                    .values
+                    .get(&id)
+                    .copied()
+                    .unwrap_or_else(|| self.compute(id))
+            })
+            .collect()
     }
 
     fn is_known(&self, id: Id) -> bool {
@@ -51,12 +72,17 @@ impl Generator {
         let dtype = self.formula.dtype(id);
         let value = match self.formula[id].clone() {
             // Made anew at each use, so that it holds no register in between.
-            Expr::Constant(bits) => return self.vector(dtype, self.lanes, Instruction::Constant(bits)),
+            Expr::Constant(bits) => {
+                return self.vector(dtype, self.lanes, Instruction::Constant(bits));
+            }
             _ if self.is_stashed(id) => self.unstash(id),
             Expr::Index(at) => self.index(&at, dtype),
             Expr::Load { buffer, at } => self.load(buffer, &at, dtype),
             Expr::Map(function, operands) => {
-                let operands: Vec<Register> = operands.iter().map(|&operand| self.value(operand)).collect();
+                let operands: Vec<Register> = operands
+                    .iter()
+                    .map(|&operand| self.value(operand))
+                    .collect();
                 self.map(function, &operands)
             }
             Expr::NotPositive(operand) => {
@@ -80,7 +106,9 @@ impl Generator {
     pub fn hoist(&mut self, roots: &[Id]) {
         let is_bound = |axis: &u32| self.scope.axes.iter().any(|bound| bound.0.id() == *axis);
         let ready = |id: Id| self.formula.free(id).iter().all(is_bound);
-        let reached = self.formula.reach_through(roots, |id| !ready(id) && !self.is_known(id) && self.formula[id].bound_axes().is_empty());
+        let reached = self.formula.reach_through(roots, |id| {
+            !ready(id) && !self.is_known(id) && self.formula[id].bound_axes().is_empty()
+        });
         let invariant = |&id: &Id| ready(id) && !matches!(self.formula[id], Expr::Constant(_));
         for id in reached.into_iter().filter(invariant).collect::<Vec<_>>() {
             self.value(id);
@@ -91,6 +119,8 @@ impl Generator {
     pub fn at_flat(&mut self, root: Id, axes: &[Symbol], position: &Dim) -> Id {
         let shape: Vec<Dim> = axes.iter().map(extent).collect();
         let index = unflatten_index(&self.resolve(position), &shape);
-        axes.iter().zip(&index).fold(root, |root, (axis, value)| self.formula.substitute(root, axis, value))
+        axes.iter().zip(&index).fold(root, |root, (axis, value)| {
+            self.formula.substitute(root, axis, value)
+        })
     }
 }

@@ -15,8 +15,16 @@ use crate::{Action, Expr, Id, Store, estimate, extent};
 const TASK_CYCLES: f64 = 1500.0;
 
 /// Generates a whole kernel, and returns its name.
-pub(crate) fn generate(generator: &mut Generator, axes: &[Symbol], store: &Store, action: &Action) -> &'static str {
-    let mut store = Store { value: sum_of_products(&mut generator.formula, store.value), ..store.clone() };
+pub(crate) fn generate(
+    generator: &mut Generator,
+    axes: &[Symbol],
+    store: &Store,
+    action: &Action,
+) -> &'static str {
+    let mut store = Store {
+        value: sum_of_products(&mut generator.formula, store.value),
+        ..store.clone()
+    };
     let reduces = !reductions(generator, store.value).is_empty();
     let (lane, cycles) = best_lane(generator, axes, &store, action);
     if let Some(lane) = lane {
@@ -40,13 +48,27 @@ pub(crate) fn generate(generator: &mut Generator, axes: &[Symbol], store: &Store
     if parallel == 0 {
         nest.run(generator, &spans);
     } else {
-        let whole = order[..whole].iter().take_while(|axis| nest.step(generator, axis) == 1).count();
-        let step_cycles = order[..=whole].iter().fold(cycles, |cycles, axis| cycles / estimate(&extent(axis)).max(1.0));
-        let size = ((TASK_CYCLES / step_cycles).ceil() as usize).clamp(1, 1 << 20).next_multiple_of(nest.step(generator, &order[whole]));
+        let whole = order[..whole]
+            .iter()
+            .take_while(|axis| nest.step(generator, axis) == 1)
+            .count();
+        let step_cycles = order[..=whole].iter().fold(cycles, |cycles, axis| {
+            cycles / estimate(&extent(axis)).max(1.0)
+        });
+        let size = ((TASK_CYCLES / step_cycles).ceil() as usize)
+            .clamp(1, 1 << 20)
+            .next_multiple_of(nest.step(generator, &order[whole]));
         let cut = spans[whole].clone();
-        let shape: Vec<Dim> = order[..whole].iter().map(extent).chain([cut.length.ceil_div(size)]).collect();
+        let shape: Vec<Dim> = order[..whole]
+            .iter()
+            .map(extent)
+            .chain([cut.length.ceil_div(size)])
+            .collect();
         generator.each_task(&shape, |generator, task| {
-            order[..whole].iter().zip(&task).for_each(|(axis, position)| generator.bind(axis, position));
+            order[..whole]
+                .iter()
+                .zip(&task)
+                .for_each(|(axis, position)| generator.bind(axis, position));
             spans[whole] = cut.block(&task[whole], size);
             nest.run(generator, &spans[whole..]);
         });
@@ -62,14 +84,25 @@ pub(crate) fn generate(generator: &mut Generator, axes: &[Symbol], store: &Store
 
 fn reductions(generator: &Generator, root: Id) -> Vec<Id> {
     let formula = &generator.formula;
-    formula.reach(&[root]).into_iter().filter(|&id| matches!(formula[id], Expr::Reduce { .. })).collect()
+    formula
+        .reach(&[root])
+        .into_iter()
+        .filter(|&id| matches!(formula[id], Expr::Reduce { .. }))
+        .collect()
 }
 
 /// The axis to put in the lanes, and the cycles that the kernel then takes.
-pub(crate) fn best_lane<'a>(generator: &Generator, axes: &'a [Symbol], store: &Store, action: &Action) -> (Option<&'a Symbol>, f64) {
+pub(crate) fn best_lane<'a>(
+    generator: &Generator,
+    axes: &'a [Symbol],
+    store: &Store,
+    action: &Action,
+) -> (Option<&'a Symbol>, f64) {
     let allowed = |axis: &&Symbol| match action {
         // Lanes must not collide, and are written or dropped together.
-        Action::Scatter { valid, .. } => store.at.value.mentions(axis) && !generator.formula.depends(*valid, axis),
+        Action::Scatter { valid, .. } => {
+            store.at.value.mentions(axis) && !generator.formula.depends(*valid, axis)
+        }
         Action::Scan { axis: scanned, .. } => scanned != *axis,
         Action::Write | Action::Sort { .. } => true,
     };
@@ -83,7 +116,13 @@ pub(crate) fn best_lane<'a>(generator: &Generator, axes: &'a [Symbol], store: &S
 }
 
 /// The axes from the outermost loop in, and how many of them may be divided among tasks.
-fn loop_order(generator: &Generator, axes: &[Symbol], store: &Store, action: &Action, lane: Option<&Symbol>) -> (Vec<Symbol>, usize) {
+fn loop_order(
+    generator: &Generator,
+    axes: &[Symbol],
+    store: &Store,
+    action: &Action,
+    lane: Option<&Symbol>,
+) -> (Vec<Symbol>, usize) {
     let mut order = axes.to_vec();
     if matches!(action, Action::Scatter { .. }) {
         order.sort_by_key(|axis| Some(axis) == lane);
@@ -93,9 +132,20 @@ fn loop_order(generator: &Generator, axes: &[Symbol], store: &Store, action: &Ac
     let reductions = reductions(generator, store.value);
     let along_row = |axis: &Symbol| match action {
         Action::Scan { axis: scanned, .. } => scanned == axis,
-        _ => !reductions.is_empty() && !reductions.iter().any(|&id| generator.formula.depends(id, axis)),
+        _ => {
+            !reductions.is_empty()
+                && !reductions
+                    .iter()
+                    .any(|&id| generator.formula.depends(id, axis))
+        }
     };
-    let stride = |axis: &Symbol| store.at.value.slope(axis).map_or(0.0, |slope| estimate(&slope).abs());
+    let stride = |axis: &Symbol| {
+        store
+            .at
+            .value
+            .slope(axis)
+            .map_or(0.0, |slope| estimate(&slope).abs())
+    };
     order.sort_by_key(|axis| (along_row(axis), Some(axis) == lane, -stride(axis) as i64));
     let parallel = order.iter().filter(|axis| !along_row(axis)).count();
     (order, parallel)

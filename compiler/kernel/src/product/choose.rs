@@ -27,17 +27,30 @@ impl Product {
     /// The best tiled schedule, if the kernel has a contraction and a plain loop nest would be slower.
     pub fn choose(generator: &mut Generator, axes: &[Symbol], store: &Store) -> Option<Product> {
         let formula = &generator.formula;
-        let (sum, depth, factors) = formula.reach(&[store.value]).into_iter().find_map(|id| match &formula[id] {
-            Expr::Contract { axes, left, right } => Some((id, axes.clone(), [*left, *right])),
-            _ => None,
-        })?;
+        let (sum, depth, factors) =
+            formula
+                .reach(&[store.value])
+                .into_iter()
+                .find_map(|id| match &formula[id] {
+                    Expr::Contract { axes, left, right } => {
+                        Some((id, axes.clone(), [*left, *right]))
+                    }
+                    _ => None,
+                })?;
         let mut candidates = Vec::new();
         for [left, right] in [factors, [factors[1], factors[0]]] {
-            let columns = axes.iter().filter(|axis| formula.depends(right, axis) && !formula.depends(left, axis));
-            candidates.extend(columns.filter_map(|column| Product::with_column(generator, axes, store, sum, &depth, [left, right], column)));
+            let columns = axes
+                .iter()
+                .filter(|axis| formula.depends(right, axis) && !formula.depends(left, axis));
+            candidates.extend(columns.filter_map(|column| {
+                Product::with_column(generator, axes, store, sum, &depth, [left, right], column)
+            }));
         }
         let (product, cycles) = cheapest(candidates)?;
-        let plain = Store { value: nest::sum_of_products(&mut generator.formula, store.value), ..store.clone() };
+        let plain = Store {
+            value: nest::sum_of_products(&mut generator.formula, store.value),
+            ..store.clone()
+        };
         (cycles <= nest::best_lane(generator, axes, &plain, &Action::Write).1).then_some(product)
     }
 
@@ -53,10 +66,17 @@ impl Product {
         let (formula, target) = (&generator.formula, &generator.target);
         let (_, left_at) = underlying_load(formula, left)?;
         let by_stride = |axes: &mut Vec<Symbol>, at: &Position| {
-            axes.sort_by_key(|axis| at.value.slope(axis).map_or(i64::MIN, |slope| -estimate(&slope).abs() as i64));
+            axes.sort_by_key(|axis| {
+                at.value
+                    .slope(axis)
+                    .map_or(i64::MIN, |slope| -estimate(&slope).abs() as i64)
+            });
         };
-        let (batch, mut rows): (Vec<Symbol>, Vec<Symbol>) =
-            axes.iter().filter(|&axis| axis != column).cloned().partition(|axis| formula.depends(right, axis));
+        let (batch, mut rows): (Vec<Symbol>, Vec<Symbol>) = axes
+            .iter()
+            .filter(|&axis| axis != column)
+            .cloned()
+            .partition(|axis| formula.depends(right, axis));
         let mut depth = depth.to_vec();
         by_stride(&mut rows, &store.at);
         by_stride(&mut depth, left_at);
@@ -68,22 +88,43 @@ impl Product {
         let contiguous = right_load.is_some_and(|(_, at)| at.value.slope(column) == Some(Dim::ONE));
         let fixed = volume(&depth).as_usize().is_some_and(|steps| steps > 0);
         let source = match right_load {
-            Some((load, _)) if fixed && generator.linear_constant(load).is_some() => Source::Constant(load),
+            Some((load, _)) if fixed && generator.linear_constant(load).is_some() => {
+                Source::Constant(load)
+            }
             _ if contiguous && row_count <= 2 * shape.rows => Source::InPlace,
             _ => Source::Workspace,
         };
 
         let (steps, likely_rows) = (estimate(&volume(&depth)), estimate(&volume(&rows)));
         let vectors = (estimate(&extent(column)) / generator.lanes as f64).ceil();
-        let multiplying = steps * shape.cycles_for(target, likely_rows as usize) / shape.vectors as f64;
+        let multiplying =
+            steps * shape.cycles_for(target, likely_rows as usize) / shape.vectors as f64;
         let packing = match source {
-            Source::Workspace => steps * (formula.arithmetic_cycles(right) + if contiguous { 1.0 } else { 4.0 }),
+            Source::Workspace => {
+                steps * (formula.arithmetic_cycles(right) + if contiguous { 1.0 } else { 4.0 })
+            }
             Source::Constant(_) | Source::InPlace => 0.0,
         };
-        let storing = likely_rows * (2.0 * generator.access_cycles(&store.at, Some(column)) + formula.arithmetic_cycles(store.value));
+        let storing = likely_rows
+            * (2.0 * generator.access_cycles(&store.at, Some(column))
+                + formula.arithmetic_cycles(store.value));
         let cycles = estimate(&volume(&batch)) * vectors * (multiplying + packing + storing);
         let store = store.clone();
-        Some((Product { store, sum, left, right, source, batch, rows, column: column.clone(), depth, shape }, cycles))
+        Some((
+            Product {
+                store,
+                sum,
+                left,
+                right,
+                source,
+                batch,
+                rows,
+                column: column.clone(),
+                depth,
+                shape,
+            },
+            cycles,
+        ))
     }
 
     /// How many rows a task takes.
@@ -92,44 +133,93 @@ impl Product {
         let l2_bytes = generator.target.l2_bytes as f64;
         let (rows, steps) = (volume(&self.rows), estimate(&volume(&self.depth)).max(1.0));
         let columns = estimate(&extent(&self.column));
-        let (_, at) = underlying_load(&generator.formula, self.left).expect("the left factor is a load");
+        let (_, at) =
+            underlying_load(&generator.formula, self.left).expect("the left factor is a load");
         // Windows overlap, so a row may bring in fewer new elements than it sums.
         let row_stride = self.rows.last().and_then(|axis| at.value.slope(axis));
-        let row_bytes = 4.0 * row_stride.map_or(steps, |stride| estimate(&stride).abs().min(steps)).max(16.0);
+        let row_bytes = 4.0
+            * row_stride
+                .map_or(steps, |stride| estimate(&stride).abs().min(steps))
+                .max(16.0);
         // The rows stay in the second-level cache while the panels pass. If all panels fit there
         // too, shorter blocks cost nothing and finish each line of the output sooner.
-        let all_panels_fit = 4.0 * steps * columns <= l2_bytes / 4.0 && self.source != Source::Workspace;
-        let budget = if all_panels_fit { generator.target.l1_bytes as f64 / 2.0 } else { l2_bytes / 2.5 };
-        let most_tiles = (budget / row_bytes / self.shape.rows as f64).clamp(4.0, 128.0).floor();
-        let Some(rows) = rows.as_usize() else { return most_tiles as usize * self.shape.rows };
+        let all_panels_fit =
+            4.0 * steps * columns <= l2_bytes / 4.0 && self.source != Source::Workspace;
+        let budget = if all_panels_fit {
+            generator.target.l1_bytes as f64 / 2.0
+        } else {
+            l2_bytes / 2.5
+        };
+        let most_tiles = (budget / row_bytes / self.shape.rows as f64)
+            .clamp(4.0, 128.0)
+            .floor();
+        let Some(rows) = rows.as_usize() else {
+            return most_tiles as usize * self.shape.rows;
+        };
         let tiles = rows.div_ceil(self.shape.rows) as f64;
-        let other_tasks = estimate(&volume(&self.batch)) * (columns / (self.shape.vectors * generator.lanes) as f64).ceil();
+        let other_tasks = estimate(&volume(&self.batch))
+            * (columns / (self.shape.vectors * generator.lanes) as f64).ceil();
         // An even number of tasks divides between two threads.
-        let wanted = if other_tasks >= FEWEST_TASKS { 1.0 } else { 2.0 * (FEWEST_TASKS / other_tasks / 2.0).ceil() };
-        let blocks = (tiles / most_tiles).ceil().max(wanted.min((tiles / 8.0).floor()));
+        let wanted = if other_tasks >= FEWEST_TASKS {
+            1.0
+        } else {
+            2.0 * (FEWEST_TASKS / other_tasks / 2.0).ceil()
+        };
+        let blocks = (tiles / most_tiles)
+            .ceil()
+            .max(wanted.min((tiles / 8.0).floor()));
         (tiles / blocks).ceil().max(1.0) as usize * self.shape.rows
     }
 }
 
 /// The tile that covers `rows` by `columns` in the fewest cycles.
-pub(crate) fn best_shape(generator: &Generator, dtype: DType, rows: &[Symbol], left: &Position, columns: &Dim) -> Option<TileShape> {
+pub(crate) fn best_shape(
+    generator: &Generator,
+    dtype: DType,
+    rows: &[Symbol],
+    left: &Position,
+    columns: &Dim,
+) -> Option<TileShape> {
     let target = &generator.target;
     let row_count = volume(rows).as_usize().unwrap_or(MANY_ROWS).max(1);
-    let all_vectors = columns.as_usize().map_or(12, |columns| columns.div_ceil(generator.lanes)).max(1);
+    let all_vectors = columns
+        .as_usize()
+        .map_or(12, |columns| columns.div_ceil(generator.lanes))
+        .max(1);
     let evenly_spaced = |count: usize| {
-        let fixed_stride = rows.last().and_then(|axis| left.value.slope(axis)).is_some_and(|stride| stride.as_constant().is_some());
-        let one_line = rows.len() == 1 || rows.last().is_some_and(|axis| extent(axis).modulo(count) == 0);
+        let fixed_stride = rows
+            .last()
+            .and_then(|axis| left.value.slope(axis))
+            .is_some_and(|stride| stride.as_constant().is_some());
+        let one_line = rows.len() == 1
+            || rows
+                .last()
+                .is_some_and(|axis| extent(axis).modulo(count) == 0);
         fixed_stride && one_line
     };
     let shapes = (1..=all_vectors.min(8)).rev().flat_map(|vectors| {
         let most = TileShape::most_rows(target, dtype, vectors).min(row_count);
-        (1..=most).rev().map(move |rows| TileShape { rows, vectors })
+        (1..=most)
+            .rev()
+            .map(move |rows| TileShape { rows, vectors })
     });
     let cycles = |shape: TileShape| {
-        let rest = TileShape { vectors: all_vectors % shape.vectors, ..shape };
+        let rest = TileShape {
+            vectors: all_vectors % shape.vectors,
+            ..shape
+        };
         let whole = (all_vectors / shape.vectors) as f64 * shape.cycles_for(target, row_count);
-        (shape, whole + if rest.vectors > 0 { rest.cycles_for(target, row_count) } else { 0.0 })
+        (
+            shape,
+            whole
+                + if rest.vectors > 0 {
+                    rest.cycles_for(target, row_count)
+                } else {
+                    0.0
+                },
+        )
     };
-    let usable = shapes.filter(|shape| shape.rows <= MOST_ROW_POINTERS || evenly_spaced(shape.rows));
+    let usable =
+        shapes.filter(|shape| shape.rows <= MOST_ROW_POINTERS || evenly_spaced(shape.rows));
     cheapest(usable.map(cycles)).map(|best| best.0)
 }

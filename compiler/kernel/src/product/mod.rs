@@ -63,7 +63,8 @@ struct Block<'a> {
 }
 
 pub(crate) fn flat_position(axes: &[Symbol]) -> Dim {
-    let (index, shape): (Vec<Dim>, Vec<Dim>) = axes.iter().map(|axis| (axis.into(), extent(axis))).unzip();
+    let (index, shape): (Vec<Dim>, Vec<Dim>) =
+        axes.iter().map(|axis| (axis.into(), extent(axis))).unzip();
     flatten_index(&index, &shape)
 }
 
@@ -72,12 +73,25 @@ impl Product {
         let width = self.shape.vectors * generator.lanes;
         let all_rows = Span::whole(&generator.formula.axis(volume(&self.rows)));
         let task_rows = self.rows_per_task(generator);
-        let counts = [all_rows.length.ceil_div(task_rows), extent(&self.column).ceil_div(width)];
+        let counts = [
+            all_rows.length.ceil_div(task_rows),
+            extent(&self.column).ceil_div(width),
+        ];
         let shape: Vec<Dim> = self.batch.iter().map(extent).chain(counts).collect();
         generator.each_task(&shape, |generator, task| {
-            let [batch @ .., block, panel] = &task[..] else { unreachable!("there are two counts") };
-            self.batch.iter().zip(batch).for_each(|(axis, position)| generator.bind(axis, position));
-            self.task(generator, all_rows.block(block, task_rows), task_rows, panel);
+            let [batch @ .., block, panel] = &task[..] else {
+                unreachable!("there are two counts")
+            };
+            self.batch
+                .iter()
+                .zip(batch)
+                .for_each(|(axis, position)| generator.bind(axis, position));
+            self.task(
+                generator,
+                all_rows.block(block, task_rows),
+                task_rows,
+                panel,
+            );
         });
         "product"
     }
@@ -87,25 +101,54 @@ impl Product {
         let columns = Span::whole(&self.column).block(panel_index, width);
         let panel = self.panel(generator, &columns, panel_index);
         let addresses = [self.left, panel.value].map(|factor| {
-            underlying_load(&generator.formula, factor).expect("tiles read loads").1.value.clone()
+            underlying_load(&generator.formula, factor)
+                .expect("tiles read loads")
+                .1
+                .value
+                .clone()
         });
         let depth = merged_spans(generator, &self.depth, &[&addresses[0], &addresses[1]]);
         let part_length = self.part_length(generator, &depth);
         let dtype = generator.formula.dtype(self.sum);
-        let kept_rows = if part_length.is_some() { most_rows } else { self.shape.rows };
+        let kept_rows = if part_length.is_some() {
+            most_rows
+        } else {
+            self.shape.rows
+        };
         let sums = generator.local_buffer(&(kept_rows * width).into(), dtype);
 
         let run = |generator: &mut Generator, depth: &[Span], part| {
             let padded = panel.packed.is_some();
-            let tile = Tile { left: self.left, right: panel.value, dtype, row_axes: &self.rows, depth, padded, lookahead: None };
-            self.multiply_rows(generator, &mut Block { rows: rows.clone(), tile, part, sums }, &panel);
+            let tile = Tile {
+                left: self.left,
+                right: panel.value,
+                dtype,
+                row_axes: &self.rows,
+                depth,
+                padded,
+                lookahead: None,
+            };
+            self.multiply_rows(
+                generator,
+                &mut Block {
+                    rows: rows.clone(),
+                    tile,
+                    part,
+                    sums,
+                },
+                &panel,
+            );
         };
         generator.with_lanes(&columns, width, &mut |generator| match part_length {
             None => run(generator, &depth, None),
             Some(length) => {
                 let parts = depth[0].length.ceil_div(length).maximum(1);
                 generator.repeat(&parts, |generator, part| {
-                    run(generator, &[&[depth[0].block(&part, length)], &depth[1..]].concat(), Some((part, parts.clone())));
+                    run(
+                        generator,
+                        &[&[depth[0].block(&part, length)], &depth[1..]].concat(),
+                        Some((part, parts.clone())),
+                    );
                 });
             }
         });
@@ -116,32 +159,68 @@ impl Product {
         let width = self.shape.vectors * generator.lanes;
         let within = flat_position(&self.depth) * width + &self.column - &columns.start;
         let (buffer, offset, replaced) = match self.source {
-            Source::InPlace => return Panel { value: self.right, packed: None },
+            Source::InPlace => {
+                return Panel {
+                    value: self.right,
+                    packed: None,
+                };
+            }
             Source::Constant(load) => {
-                let packing = generator.packing(load, &self.batch, &self.column, &self.depth, width);
-                let panel = flat_position(&self.batch) * extent(&self.column).ceil_div(width) + index;
-                (generator.packed_buffer(load, packing), panel * volume(&self.depth) * width + within, load)
+                let packing =
+                    generator.packing(load, &self.batch, &self.column, &self.depth, width);
+                let panel =
+                    flat_position(&self.batch) * extent(&self.column).ceil_div(width) + index;
+                (
+                    generator.packed_buffer(load, packing),
+                    panel * volume(&self.depth) * width + within,
+                    load,
+                )
             }
             Source::Workspace => {
-                let buffer = generator.local_buffer(&(volume(&self.depth) * width), generator.formula.dtype(self.right));
-                let store = Store { buffer, at: within.clone().into(), value: self.right };
-                let spans: Vec<Span> = self.depth.iter().map(Span::whole).chain([columns.clone()]).collect();
-                Nest::writing(generator, &self.depth, store, &self.column).padded().run(generator, &spans);
+                let buffer = generator.local_buffer(
+                    &(volume(&self.depth) * width),
+                    generator.formula.dtype(self.right),
+                );
+                let store = Store {
+                    buffer,
+                    at: within.clone().into(),
+                    value: self.right,
+                };
+                let spans: Vec<Span> = self
+                    .depth
+                    .iter()
+                    .map(Span::whole)
+                    .chain([columns.clone()])
+                    .collect();
+                Nest::writing(generator, &self.depth, store, &self.column)
+                    .padded()
+                    .run(generator, &spans);
                 (buffer, within, self.right)
             }
         };
-        let packed = generator.formula.load(buffer, offset.clone(), generator.formula.dtype(replaced));
-        Panel { value: generator.formula.replace(self.right, replaced, packed), packed: Some((buffer, offset)) }
+        let packed =
+            generator
+                .formula
+                .load(buffer, offset.clone(), generator.formula.dtype(replaced));
+        Panel {
+            value: generator.formula.replace(self.right, replaced, packed),
+            packed: Some((buffer, offset)),
+        }
     }
 
     /// How much of the outermost summed span to take at a time, if a whole panel would crowd the cache.
     fn part_length(&self, generator: &Generator, depth: &[Span]) -> Option<usize> {
         let (outer, inner) = depth.split_first()?;
-        let step_bytes = estimate(&inner.iter().map(|span| &span.length).product()) * (4 * self.shape.vectors * generator.lanes) as f64;
-        let most = (generator.target.l2_bytes as f64 / 6.0 / step_bytes).clamp(1.0, 2048.0) as usize;
+        let step_bytes = estimate(&inner.iter().map(|span| &span.length).product())
+            * (4 * self.shape.vectors * generator.lanes) as f64;
+        let most =
+            (generator.target.l2_bytes as f64 / 6.0 / step_bytes).clamp(1.0, 2048.0) as usize;
         match outer.length.as_usize() {
             Some(length) if length <= most => None,
-            Some(length) => (most.div_ceil(2)..=most).rev().find(|part| length % part == 0).or(Some(most)),
+            Some(length) => (most.div_ceil(2)..=most)
+                .rev()
+                .find(|part| length % part == 0)
+                .or(Some(most)),
             None => Some(most),
         }
     }
@@ -150,8 +229,12 @@ impl Product {
         let (rows, total) = (block.rows.clone(), volume(&self.rows));
         let rest = generator.whole_pieces(&rows, self.shape.rows, |generator, piece| {
             block.tile.lookahead = self.lookahead(generator, block, panel, &piece.start);
-            let sums = block.tile.multiply(generator, &piece.start, self.shape.rows, &[]);
-            if block.part.is_none() && generator.formula.arithmetic_cycles(self.store.value) <= INLINE_EPILOGUE_CYCLES {
+            let sums = block
+                .tile
+                .multiply(generator, &piece.start, self.shape.rows, &[]);
+            if block.part.is_none()
+                && generator.formula.arithmetic_cycles(self.store.value) <= INLINE_EPILOGUE_CYCLES
+            {
                 for (row, sum) in sums.into_iter().enumerate() {
                     self.finish_row(generator, &(&piece.start + row), sum);
                 }
@@ -178,36 +261,64 @@ impl Product {
     }
 
     /// Spreads the fetching of the weights that come next over all tiles that use the present ones.
-    fn lookahead(&self, generator: &mut Generator, block: &Block, panel: &Panel, first_row: &Dim) -> Option<Lookahead> {
-        let (Source::Constant(load), Some((buffer, offset))) = (self.source, &panel.packed) else { return None };
+    fn lookahead(
+        &self,
+        generator: &mut Generator,
+        block: &Block,
+        panel: &Panel,
+        first_row: &Dim,
+    ) -> Option<Lookahead> {
+        let (Source::Constant(load), Some((buffer, offset))) = (self.source, &panel.packed) else {
+            return None;
+        };
         let dtype = generator.formula.dtype(load);
         let line = self.shape.vectors * generator.lanes * dtype.size();
-        let weight_bytes = estimate(&(volume(&self.batch) * volume(&self.depth) * extent(&self.column))) * dtype.size() as f64;
+        let weight_bytes =
+            estimate(&(volume(&self.batch) * volume(&self.depth) * extent(&self.column)))
+                * dtype.size() as f64;
         if weight_bytes < generator.target.l1_bytes as f64 {
             return None;
         }
         let depth = block.tile.depth;
-        let (index, shape): (Vec<Dim>, Vec<Dim>) = depth.iter().map(|span| (Dim::from(&span.axis) - &span.start, span.length.clone())).unzip();
+        let (index, shape): (Vec<Dim>, Vec<Dim>) = depth
+            .iter()
+            .map(|span| (Dim::from(&span.axis) - &span.start, span.length.clone()))
+            .unzip();
         let (step, steps) = (flatten_index(&index, &shape), shape.iter().product::<Dim>());
-        let here = generator.element_address(*buffer, offset, dtype).with(&self.column, &generator.resolve(&(&self.column).into()));
+        let here = generator
+            .element_address(*buffer, offset, dtype)
+            .with(&self.column, &generator.resolve(&(&self.column).into()));
         let next = here - &step * line + &steps * line;
         let passes = block.rows.length.ceil_div(self.shape.rows);
         let pace = generator.opaque(&Dim::from(line).ceil_div(&passes), line + 1);
         let pass = (first_row - &block.rows.start).floor_div(self.shape.rows);
-        let fewest_passes = volume(&self.rows).as_usize().map_or(2, |rows| rows.div_ceil(self.shape.rows));
-        Some(Lookahead { address: next + (pass * steps + step) * pace, bytes_per_step: line.div_ceil(fewest_passes.max(1)) })
+        let fewest_passes = volume(&self.rows)
+            .as_usize()
+            .map_or(2, |rows| rows.div_ceil(self.shape.rows));
+        Some(Lookahead {
+            address: next + (pass * steps + step) * pace,
+            bytes_per_step: line.div_ceil(fewest_passes.max(1)),
+        })
     }
 
     /// Where the sums of a row wait.
     fn slot(&self, generator: &Generator, block: &Block, first: &Dim, row: &Dim) -> Position {
-        let row = if block.part.is_some() { first - &block.rows.start + row } else { row.clone() };
+        let row = if block.part.is_some() {
+            first - &block.rows.start + row
+        } else {
+            row.clone()
+        };
         let column = Dim::from(&self.column);
         (row * (self.shape.vectors * generator.lanes) + &column - generator.resolve(&column)).into()
     }
 
     /// Stores a tile's sums, added to those of earlier parts.
     fn set_aside(&self, generator: &mut Generator, block: &Block, first: &Dim, sums: &[Register]) {
-        let part = block.part.as_ref().map_or(&Dim::ZERO, |part| &part.0).clone();
+        let part = block
+            .part
+            .as_ref()
+            .map_or(&Dim::ZERO, |part| &part.0)
+            .clone();
         generator.unmasked(|generator| {
             generator.branch_less(&Dim::ZERO, &part, &mut |generator, continued| {
                 for (row, mut sum) in sums.iter().copied().enumerate() {
@@ -229,7 +340,8 @@ impl Product {
             if !unfinished {
                 generator.repeat(&rows.length, |generator, row| {
                     let slot = self.slot(generator, block, &rows.start, &row);
-                    let sum = generator.unmasked(|generator| generator.load(block.sums, &slot, block.tile.dtype));
+                    let sum = generator
+                        .unmasked(|generator| generator.load(block.sums, &slot, block.tile.dtype));
                     self.finish_row(generator, &(row + &rows.start), sum);
                 });
             }

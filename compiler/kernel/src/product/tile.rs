@@ -25,7 +25,9 @@ impl TileShape {
             Cpu::Aarch64 => 3,
         };
         let registers = vectors * dtype.size().div_ceil(4);
-        ((target.registers() - spare) / registers).saturating_sub(1).min(14)
+        ((target.registers() - spare) / registers)
+            .saturating_sub(1)
+            .min(14)
     }
 
     /// Cycles per step of the sum: the slowest of multiplying, loading, waiting for the last sum,
@@ -39,8 +41,16 @@ impl TileShape {
 
     /// Cycles per step for `rows` rows, cut into tiles of this shape.
     pub fn cycles_for(self, target: &Target, rows: usize) -> f64 {
-        let rest = TileShape { rows: rows % self.rows, ..self };
-        (rows / self.rows) as f64 * self.cycles(target) + if rest.rows > 0 { rest.cycles(target) } else { 0.0 }
+        let rest = TileShape {
+            rows: rows % self.rows,
+            ..self
+        };
+        (rows / self.rows) as f64 * self.cycles(target)
+            + if rest.rows > 0 {
+                rest.cycles(target)
+            } else {
+                0.0
+            }
     }
 }
 
@@ -66,14 +76,41 @@ pub(crate) struct Tile<'a> {
 
 impl Tile<'_> {
     /// The sums for `rows` rows from the flat position `first`, each added to its `initial` vector, if any.
-    pub fn multiply(&self, generator: &mut Generator, first: &Dim, rows: usize, initial: &[Register]) -> Vec<Register> {
-        let start = |generator: &mut Generator, row| initial.get(row).copied().unwrap_or_else(|| generator.number(0.0, self.dtype, generator.width()));
-        let sums: Vec<_> = (0..rows).map(|row| { let start = start(generator, row); generator.variable(start) }).collect();
-        let [left, right] = [self.left, self.right].map(|factor| generator.formula.cast(factor, self.dtype));
-        let left_rows: Vec<Id> = (0..rows).map(|row| generator.at_flat(left, self.row_axes, &(first + row))).collect();
+    pub fn multiply(
+        &self,
+        generator: &mut Generator,
+        first: &Dim,
+        rows: usize,
+        initial: &[Register],
+    ) -> Vec<Register> {
+        let start = |generator: &mut Generator, row| {
+            initial
+                .get(row)
+                .copied()
+                .unwrap_or_else(|| generator.number(0.0, self.dtype, generator.width()))
+        };
+        let sums: Vec<_> = (0..rows)
+            .map(|row| {
+                let start = start(generator, row);
+                generator.variable(start)
+            })
+            .collect();
+        let [left, right] =
+            [self.left, self.right].map(|factor| generator.formula.cast(factor, self.dtype));
+        let left_rows: Vec<Id> = (0..rows)
+            .map(|row| generator.at_flat(left, self.row_axes, &(first + row)))
+            .collect();
         let step = |generator: &mut Generator| {
-            let right = if self.padded { generator.unmasked(|generator| generator.value(right)) } else { generator.value(right) };
-            if let Some(Lookahead { address, bytes_per_step }) = &self.lookahead {
+            let right = if self.padded {
+                generator.unmasked(|generator| generator.value(right))
+            } else {
+                generator.value(right)
+            };
+            if let Some(Lookahead {
+                address,
+                bytes_per_step,
+            }) = &self.lookahead
+            {
                 generator.prefetch(address, *bytes_per_step, Locality::L1);
             }
             for (&sum, &left) in sums.iter().zip(&left_rows) {
@@ -99,21 +136,34 @@ impl Tile<'_> {
 
 /// How many steps one pass of the innermost loop takes. It divides `length`.
 fn unrolling(length: &Dim, accumulators: usize) -> usize {
-    let most = if length.bounds().1 < 8 { 7 } else { (48 / accumulators).clamp(1, 4) };
-    (1..=most).rev().find(|&copies| length.modulo(copies) == 0).unwrap_or(1)
+    let most = if length.bounds().1 < 8 {
+        7
+    } else {
+        (48 / accumulators).clamp(1, 4)
+    };
+    (1..=most)
+        .rev()
+        .find(|&copies| length.modulo(copies) == 0)
+        .unwrap_or(1)
 }
 
 /// Loops over `axes`, in which neighbours that all `addresses` step through as one are a single span.
 ///
 /// Such a span is its innermost axis running past its end, while the others are bound to 0.
-pub(crate) fn merged_spans(generator: &mut Generator, axes: &[Symbol], addresses: &[&Dim]) -> Vec<Span> {
+pub(crate) fn merged_spans(
+    generator: &mut Generator,
+    axes: &[Symbol],
+    addresses: &[&Dim],
+) -> Vec<Span> {
     let mut spans: Vec<Span> = Vec::new();
     for axis in axes {
         let mut span = Span::whole(axis);
         let continues = |outer: &mut Span| {
-            addresses.iter().all(|address| match (address.slope(&outer.axis), address.slope(axis)) {
-                (Some(big), Some(small)) => big == small * extent(axis),
-                _ => false,
+            addresses.iter().all(|address| {
+                match (address.slope(&outer.axis), address.slope(axis)) {
+                    (Some(big), Some(small)) => big == small * extent(axis),
+                    _ => false,
+                }
             })
         };
         if let Some(outer) = spans.pop_if(continues) {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tensorlift_graph::{Array, Convolution, DType, Dim, Monoid, Op, Scalar, Symbol, Value, Window, flatten_index};
+use tensorlift_graph::{
+    Array, Convolution, DType, Dim, Monoid, Op, Scalar, Symbol, Value, Window, flatten_index,
+};
 use tensorlift_kernel::{Action, Expr, Formula, Id, Kernel, Position, Store, extent};
 
 use super::Analysis;
@@ -36,7 +38,11 @@ pub(super) struct Inliner<'a> {
 
 /// Where a sum of `dtype` is kept.
 fn accumulator(dtype: DType) -> DType {
-    if dtype.is_float() && dtype.size() < 4 { DType::F32 } else { dtype }
+    if dtype.is_float() && dtype.size() < 4 {
+        DType::F32
+    } else {
+        dtype
+    }
 }
 
 fn uniform_bits(array: &Array) -> Option<u64> {
@@ -77,15 +83,20 @@ impl<'a> Inliner<'a> {
     }
 
     fn buffer(&mut self, buffer: usize, constant: bool) -> usize {
-        self.buffers.iter().position(|known| known.0 == buffer).unwrap_or_else(|| {
-            self.buffers.push((buffer, constant));
-            self.buffers.len() - 1
-        })
+        self.buffers
+            .iter()
+            .position(|known| known.0 == buffer)
+            .unwrap_or_else(|| {
+                self.buffers.push((buffer, constant));
+                self.buffers.len() - 1
+            })
     }
 
     /// The procedure's buffer and the offset that `id` reads, if it is only a load.
     pub fn as_load(&self, id: Id) -> Option<(usize, &Dim)> {
-        let Expr::Load { buffer, at } = &self.formula[id] else { return None };
+        let Expr::Load { buffer, at } = &self.formula[id] else {
+            return None;
+        };
         Some((self.buffers[*buffer].0, &at.value))
     }
 
@@ -95,16 +106,35 @@ impl<'a> Inliner<'a> {
     }
 
     pub fn finish(mut self, destination: usize, at: Position, value: Id, action: Action) -> Fused {
-        let store = Store { buffer: self.buffer(destination, false), at, value };
+        let store = Store {
+            buffer: self.buffer(destination, false),
+            at,
+            value,
+        };
         let (buffers, constant) = self.buffers.into_iter().unzip();
         self.labels.sort();
         let mut labels: Vec<Arc<str>> = self.labels.into_iter().map(|label| label.1).collect();
         labels.dedup();
-        Fused { kernel: Kernel { formula: self.formula, axes: self.axes, store, action, constant }, buffers, labels }
+        Fused {
+            kernel: Kernel {
+                formula: self.formula,
+                axes: self.axes,
+                store,
+                action,
+                constant,
+            },
+            buffers,
+            labels,
+        }
     }
 
     pub fn label(&mut self, value: Value) {
-        self.labels.extend(self.analysis.graph[value].label.clone().map(|label| (value, label)));
+        self.labels.extend(
+            self.analysis.graph[value]
+                .label
+                .clone()
+                .map(|label| (value, label)),
+        );
     }
 
     /// The kernel that computes the stored value `root`.
@@ -116,7 +146,9 @@ impl<'a> Inliner<'a> {
                 let (index, id) = self.anchor(anchor.value);
                 self.anchor = Some((anchor.value, id));
                 anchor.views.iter().fold(index, |index, &view| {
-                    undo_view(graph, view).expect("an epilogue's views rearrange").source_index(graph.shape(view), &index)
+                    undo_view(graph, view)
+                        .expect("an epilogue's views rearrange")
+                        .source_index(graph.shape(view), &index)
                 })
             }
             None => self.iterate(graph.shape(root)),
@@ -134,11 +166,22 @@ impl<'a> Inliner<'a> {
         } else {
             self.compute(root, &index)
         };
-        self.finish(location.buffer, location.offset(&index).into(), value, action.unwrap_or(Action::Write))
+        self.finish(
+            location.buffer,
+            location.offset(&index).into(),
+            value,
+            action.unwrap_or(Action::Write),
+        )
     }
 
     /// The kernel that writes a scatter's updates over its data, which is at `location` already.
-    pub fn scatter(mut self, root: Value, axis: usize, combine: Option<Monoid>, location: &Location) -> Fused {
+    pub fn scatter(
+        mut self,
+        root: Value,
+        axis: usize,
+        combine: Option<Monoid>,
+        location: &Location,
+    ) -> Fused {
         self.label(root);
         let operands = &self.analysis.graph[root].operands;
         let index = self.iterate(self.analysis.graph.shape(operands[1]));
@@ -147,13 +190,22 @@ impl<'a> Inliner<'a> {
         let mut valid = self.formula.number(1.0, DType::Bool);
         for (symbol, position) in &lookups {
             let dtype = self.formula.dtype(*position);
-            let [zero, last] = [&Dim::ZERO, symbol.highest()].map(|bound| self.formula.add(Expr::Index(bound.clone().into()), dtype));
+            let [zero, last] = [&Dim::ZERO, symbol.highest()]
+                .map(|bound| self.formula.add(Expr::Index(bound.clone().into()), dtype));
             for bounds in [[zero, *position], [*position, last]] {
                 let holds = self.formula.map(Scalar::LessEqual, &bounds);
                 valid = self.formula.map(Scalar::And, &[valid, holds]);
             }
         }
-        self.finish(location.buffer, Position { value: location.offset(&target), lookups }, value, Action::Scatter { valid, combine })
+        self.finish(
+            location.buffer,
+            Position {
+                value: location.offset(&target),
+                lookups,
+            },
+            value,
+            Action::Scatter { valid, combine },
+        )
     }
 
     /// The element of `value` at `index`.
@@ -168,10 +220,19 @@ impl<'a> Inliner<'a> {
             value = graph[value].operands[0];
             index = movement.source_index(graph.shape(value), &index);
         }
-        let position = |value: Dim| Position { lookups: lookups.iter().filter(|lookup| value.mentions(&lookup.0)).cloned().collect(), value };
+        let position = |value: Dim| Position {
+            lookups: lookups
+                .iter()
+                .filter(|lookup| value.mentions(&lookup.0))
+                .cloned()
+                .collect(),
+            value,
+        };
         let (op, dtype) = (&graph[value].op, graph.dtype(value));
         if let Op::Iota { .. } = op {
-            return self.formula.add(Expr::Index(position(index[0].clone())), dtype);
+            return self
+                .formula
+                .add(Expr::Index(position(index[0].clone())), dtype);
         } else if let Op::Dims { ty, values } = op {
             return self.choose(position(flatten_index(&index, &ty.shape)), values, dtype);
         } else if let Op::Constant(array) = op
@@ -179,9 +240,13 @@ impl<'a> Inliner<'a> {
         {
             return self.formula.add(Expr::Constant(bits), dtype);
         } else if self.analysis.fusion.is_stored(value) {
-            let location = self.locations[value.index()].as_ref().expect("a stored value has a location");
+            let location = self.locations[value.index()]
+                .as_ref()
+                .expect("a stored value has a location");
             let buffer = self.buffer(location.buffer, matches!(op, Op::Constant(_)));
-            return self.formula.load(buffer, position(location.offset(&index)), dtype);
+            return self
+                .formula
+                .load(buffer, position(location.offset(&index)), dtype);
         }
         let key = (value, index);
         if let Some(&id) = self.known.get(&key) {
@@ -194,16 +259,32 @@ impl<'a> Inliner<'a> {
 
     /// `values[at]`.
     fn choose(&mut self, at: Position, values: &[Dim], dtype: DType) -> Id {
-        let element = |formula: &mut Formula, value: &Dim| formula.add(Expr::Index(value.clone().into()), dtype);
-        if let Some(value) = at.value.as_usize().and_then(|position| values.get(position)) {
+        let element = |formula: &mut Formula, value: &Dim| {
+            formula.add(Expr::Index(value.clone().into()), dtype)
+        };
+        if let Some(value) = at
+            .value
+            .as_usize()
+            .and_then(|position| values.get(position))
+        {
             return element(&mut self.formula, value);
         }
-        let (at, zero) = (self.formula.add(Expr::Index(at), DType::I32), self.formula.number(0.0, dtype));
-        values.iter().enumerate().fold(zero, |otherwise, (position, value)| {
-            let (position, value) = (self.formula.number(position as f64, DType::I32), element(&mut self.formula, value));
-            let chosen = self.formula.map(Scalar::Equal, &[at, position]);
-            self.formula.map(Scalar::Select, &[chosen, value, otherwise])
-        })
+        let (at, zero) = (
+            self.formula.add(Expr::Index(at), DType::I32),
+            self.formula.number(0.0, dtype),
+        );
+        values
+            .iter()
+            .enumerate()
+            .fold(zero, |otherwise, (position, value)| {
+                let (position, value) = (
+                    self.formula.number(position as f64, DType::I32),
+                    element(&mut self.formula, value),
+                );
+                let chosen = self.formula.map(Scalar::Equal, &[at, position]);
+                self.formula
+                    .map(Scalar::Select, &[chosen, value, otherwise])
+            })
     }
 
     fn compute(&mut self, value: Value, index: &[Dim]) -> Id {
@@ -214,37 +295,67 @@ impl<'a> Inliner<'a> {
         let node = &self.analysis.graph[value];
         match &node.op {
             Op::Map(function) => {
-                let operands: Vec<Id> = node.operands.iter().map(|&operand| self.value(operand, index)).collect();
+                let operands: Vec<Id> = node
+                    .operands
+                    .iter()
+                    .map(|&operand| self.value(operand, index))
+                    .collect();
                 let result = self.formula.map(*function, &operands);
                 let below_peak = *function == Scalar::Sub
                     && node.ty.dtype.is_float()
                     && matches!(self.formula[operands[1]], Expr::Reduce { monoid: Monoid::Max, body, .. } if body == operands[0]);
-                if below_peak { self.formula.add(Expr::NotPositive(result), node.ty.dtype) } else { result }
+                if below_peak {
+                    self.formula.add(Expr::NotPositive(result), node.ty.dtype)
+                } else {
+                    result
+                }
             }
             Op::Reduce { monoid, axes } => self.reduce(*monoid, axes, node.operands[0], index),
             Op::Gather { axis } => {
-                let (source, lookups) = self.look_up(node.operands[0], *axis, &node.operands[1..], index, true);
+                let (source, lookups) =
+                    self.look_up(node.operands[0], *axis, &node.operands[1..], index, true);
                 self.value_with(node.operands[0], &source, &lookups)
             }
             Op::Contract => self.contract(value, index),
             Op::Scan { .. } | Op::Sort { .. } => self.value(node.operands[0], index),
             Op::Pool { .. } | Op::Convolve(_) => unreachable!("windows are anchors"),
-            Op::Parameter(_) | Op::Constant(_) | Op::Dims { .. } | Op::Iota { .. } | Op::View(_) | Op::Result(_) | Op::Read(_) => unreachable!("it is only read"),
-            Op::Pad(_) | Op::Concat { .. } | Op::Scatter { .. } | Op::If(_) | Op::Loop(_) | Op::Write(_) | Op::Entropy(_) => unreachable!("it takes several steps"),
+            Op::Parameter(_)
+            | Op::Constant(_)
+            | Op::Dims { .. }
+            | Op::Iota { .. }
+            | Op::View(_)
+            | Op::Result(_)
+            | Op::Read(_) => unreachable!("it is only read"),
+            Op::Pad(_)
+            | Op::Concat { .. }
+            | Op::Scatter { .. }
+            | Op::If(_)
+            | Op::Loop(_)
+            | Op::Write(_)
+            | Op::Entropy(_) => unreachable!("it takes several steps"),
             Op::Check(_) | Op::Require { .. } | Op::Bind(_) => unreachable!("it has no elements"),
         }
     }
 
     /// The index into `data` that a gather reads for `index`. With `direct`, computed positions that
     /// are surely in range become plain index arithmetic.
-    fn look_up(&mut self, data: Value, axis: usize, indices: &[Value], index: &[Dim], direct: bool) -> (Vec<Dim>, Vec<(Symbol, Id)>) {
+    fn look_up(
+        &mut self,
+        data: Value,
+        axis: usize,
+        indices: &[Value],
+        index: &[Dim],
+        direct: bool,
+    ) -> (Vec<Dim>, Vec<(Symbol, Id)>) {
         let graph = self.analysis.graph;
         let (within, after) = index[axis..].split_at(graph.ty(indices[0]).rank());
         let (mut source, mut lookups) = (index[..axis].to_vec(), Vec::new());
         for (&positions, extent) in indices.iter().zip(&graph.shape(data)[axis..]) {
             let id = self.value(positions, within);
             match &self.formula[id] {
-                Expr::Index(at) if direct && at.lookups.is_empty() && at.value.is_below(extent) => source.push(at.value.clone()),
+                Expr::Index(at) if direct && at.lookups.is_empty() && at.value.is_below(extent) => {
+                    source.push(at.value.clone())
+                }
                 _ => {
                     lookups.push((self.formula.axis(extent), id));
                     source.push(Dim::from(&lookups[lookups.len() - 1].0));
@@ -258,32 +369,52 @@ impl<'a> Inliner<'a> {
     fn fold(&mut self, monoid: Monoid, axes: Vec<Symbol>, source: Value, index: &[Dim]) -> Id {
         let dtype = self.analysis.graph.dtype(source);
         if axes.iter().any(|axis| extent(axis) == 0) {
-            return self.formula.add(Expr::Constant(monoid.identity(dtype)), dtype);
+            return self
+                .formula
+                .add(Expr::Constant(monoid.identity(dtype)), dtype);
         }
         let term = self.value(source, index);
         if axes.is_empty() {
             return term;
         }
         let body = self.formula.cast(term, accumulator(dtype));
-        let total = self.formula.add(Expr::Reduce { monoid, axes, body }, accumulator(dtype));
+        let total = self
+            .formula
+            .add(Expr::Reduce { monoid, axes, body }, accumulator(dtype));
         self.formula.cast(total, dtype)
     }
 
     fn reduce(&mut self, monoid: Monoid, reduced: &[usize], source: Value, index: &[Dim]) -> Id {
         let shape = self.analysis.graph.shape(source);
-        let reduced: Vec<usize> = reduced.iter().copied().filter(|&axis| shape[axis] != 1).collect();
+        let reduced: Vec<usize> = reduced
+            .iter()
+            .copied()
+            .filter(|&axis| shape[axis] != 1)
+            .collect();
         if reduced.is_empty() {
             return self.value(source, index);
         }
         // Folding the kernel's own axes along a row lets the loops over it share expressions.
-        let mut spare: Vec<Symbol> = self.axes.iter().filter(|axis| !index.iter().any(|position| position.mentions(axis))).cloned().collect();
-        let mut row_axis = |&axis: &usize| match spare.iter().position(|own| extent(own) == shape[axis]) {
-            Some(position) => spare.remove(position),
-            None => self.formula.axis(&shape[axis]),
-        };
-        let axes = self.row_axes.get_or_insert_with(|| reduced.iter().map(&mut row_axis).collect()).clone();
+        let mut spare: Vec<Symbol> = self
+            .axes
+            .iter()
+            .filter(|axis| !index.iter().any(|position| position.mentions(axis)))
+            .cloned()
+            .collect();
+        let mut row_axis =
+            |&axis: &usize| match spare.iter().position(|own| extent(own) == shape[axis]) {
+                Some(position) => spare.remove(position),
+                None => self.formula.axis(&shape[axis]),
+            };
+        let axes = self
+            .row_axes
+            .get_or_insert_with(|| reduced.iter().map(&mut row_axis).collect())
+            .clone();
         let mut index = index.to_vec();
-        reduced.iter().zip(&axes).for_each(|(&axis, symbol)| index[axis] = symbol.into());
+        reduced
+            .iter()
+            .zip(&axes)
+            .for_each(|(&axis, symbol)| index[axis] = symbol.into());
         self.fold(monoid, axes, source, &index)
     }
 
@@ -295,17 +426,28 @@ impl<'a> Inliner<'a> {
             return self.convolve(value, convolution);
         }
         let index = self.iterate(&node.ty.shape);
-        let Op::Pool { monoid, windows } = &node.op else { return (index.clone(), self.contract(value, &index)) };
+        let Op::Pool { monoid, windows } = &node.op else {
+            return (index.clone(), self.contract(value, &index));
+        };
         let mut axes = Vec::new();
         let (source, _) = self.slide(windows, &index, &mut axes);
         (index, self.fold(*monoid, axes, node.operands[0], &source))
     }
 
     /// The position that each window reads, and its tap.
-    fn slide(&mut self, windows: &[Window], index: &[Dim], axes: &mut Vec<Symbol>) -> (Vec<Dim>, Vec<Dim>) {
+    fn slide(
+        &mut self,
+        windows: &[Window],
+        index: &[Dim],
+        axes: &mut Vec<Symbol>,
+    ) -> (Vec<Dim>, Vec<Dim>) {
         let sizes: Vec<Dim> = windows.iter().map(|window| window.size.clone()).collect();
         let taps = Self::new_index(&mut self.formula, &sizes, axes);
-        let source = windows.iter().zip(index).zip(&taps).map(|((window, position), tap)| position * window.stride + tap * window.dilation);
+        let source = windows
+            .iter()
+            .zip(index)
+            .zip(&taps)
+            .map(|((window, position), tap)| position * window.stride + tap * window.dilation);
         (source.collect(), taps)
     }
 
@@ -313,14 +455,37 @@ impl<'a> Inliner<'a> {
         let graph = self.analysis.graph;
         let (shape, filter) = (graph.shape(value), graph.shape(graph[value].operands[1]));
         let per_group = filter[0].floor_div(convolution.groups);
-        let grouped = self.iterate(&[&[shape[0].clone(), convolution.groups.into(), per_group.clone()], &shape[2..]].concat());
-        let [batch, group, within, spatial @ ..] = &grouped[..] else { unreachable!("three axes were added") };
+        let grouped = self.iterate(
+            &[
+                &[
+                    shape[0].clone(),
+                    convolution.groups.into(),
+                    per_group.clone(),
+                ],
+                &shape[2..],
+            ]
+            .concat(),
+        );
+        let [batch, group, within, spatial @ ..] = &grouped[..] else {
+            unreachable!("three axes were added")
+        };
         let mut axes = Vec::new();
         let channel = Self::new_index(&mut self.formula, &filter[1..2], &mut axes).remove(0);
         let (positions, taps) = self.slide(&convolution.windows(filter), spatial, &mut axes);
         let output = group * per_group + within;
-        let data_index = [&[batch.clone(), group * &filter[1] + &channel], &positions[..]].concat();
-        let id = self.sum_products(value, axes, [&data_index, &[&[output.clone(), channel], &taps[..]].concat()]);
+        let data_index = [
+            &[batch.clone(), group * &filter[1] + &channel],
+            &positions[..],
+        ]
+        .concat();
+        let id = self.sum_products(
+            value,
+            axes,
+            [
+                &data_index,
+                &[&[output.clone(), channel], &taps[..]].concat(),
+            ],
+        );
         ([&[batch.clone(), output], spatial].concat(), id)
     }
 
@@ -331,19 +496,41 @@ impl<'a> Inliner<'a> {
         let (column, outer) = index.split_last().expect("a product has columns");
         let depth = &graph.shape(right)[batch];
         let attention = self.analysis.fusion.attentions.get(&value);
-        let axes: Vec<Symbol> = (*depth != 1 || attention.is_some()).then(|| self.formula.axis(depth)).into_iter().collect();
+        let axes: Vec<Symbol> = (*depth != 1 || attention.is_some())
+            .then(|| self.formula.axis(depth))
+            .into_iter()
+            .collect();
         let step = axes.first().map_or(Dim::ZERO, Dim::from);
-        let (left_index, right_index) = ([outer, std::slice::from_ref(&step)].concat(), [&outer[..batch], &[step, column.clone()]].concat());
-        let Some(attention) = attention else { return self.sum_products(value, axes, [&left_index, &right_index]) };
+        let (left_index, right_index) = (
+            [outer, std::slice::from_ref(&step)].concat(),
+            [&outer[..batch], &[step, column.clone()]].concat(),
+        );
+        let Some(attention) = attention else {
+            return self.sum_products(value, axes, [&left_index, &right_index]);
+        };
         self.label(graph[value].operands[0]);
-        let (scores, values) = (self.value(attention.scores, &left_index), self.value(right, &right_index));
-        self.formula.add(Expr::Attend { key: axes[0].clone(), scores, values, guarded: attention.guarded }, DType::F32)
+        let (scores, values) = (
+            self.value(attention.scores, &left_index),
+            self.value(right, &right_index),
+        );
+        self.formula.add(
+            Expr::Attend {
+                key: axes[0].clone(),
+                scores,
+                values,
+                guarded: attention.guarded,
+            },
+            DType::F32,
+        )
     }
 
     fn sum_products(&mut self, value: Value, axes: Vec<Symbol>, indices: [&[Dim]; 2]) -> Id {
         let node = &self.analysis.graph[value];
         let [left, right] = [0, 1].map(|side| self.value(node.operands[side], indices[side]));
-        let sum = self.formula.add(Expr::Contract { axes, left, right }, accumulator(node.ty.dtype));
+        let sum = self.formula.add(
+            Expr::Contract { axes, left, right },
+            accumulator(node.ty.dtype),
+        );
         self.formula.cast(sum, node.ty.dtype)
     }
 }

@@ -24,7 +24,12 @@ pub(super) struct Location {
 pub(super) fn generic_index(shape: &[Dim]) -> Vec<Dim> {
     let position = |(axis, extent): (usize, &Dim)| match extent.as_constant() {
         Some(1) => Dim::ZERO,
-        _ => Dim::from(&Symbol::new(FIRST_AXIS + axis as u32, "axis", 0, extent - 1)),
+        _ => Dim::from(&Symbol::new(
+            FIRST_AXIS + axis as u32,
+            "axis",
+            0,
+            extent - 1,
+        )),
     };
     shape.iter().enumerate().map(position).collect()
 }
@@ -33,8 +38,14 @@ impl Location {
     /// Fills `buffer` with the axes in `order`, outermost first.
     pub fn dense(buffer: usize, shape: &[Dim], order: &[usize]) -> Location {
         let index = generic_index(shape);
-        let (index, shape): (Vec<Dim>, Vec<Dim>) = order.iter().map(|&axis| (index[axis].clone(), shape[axis].clone())).unzip();
-        Location { buffer, offset: flatten_index(&index, &shape) }
+        let (index, shape): (Vec<Dim>, Vec<Dim>) = order
+            .iter()
+            .map(|&axis| (index[axis].clone(), shape[axis].clone()))
+            .unzip();
+        Location {
+            buffer,
+            offset: flatten_index(&index, &shape),
+        }
     }
 
     pub fn row_major(buffer: usize, shape: &[Dim]) -> Location {
@@ -42,23 +53,34 @@ impl Location {
     }
 
     pub fn offset(&self, index: &[Dim]) -> Dim {
-        self.offset.substitute(&|symbol| Some(index[symbol.id().checked_sub(FIRST_AXIS)? as usize].clone()))
+        self.offset.substitute(&|symbol| {
+            Some(index[symbol.id().checked_sub(FIRST_AXIS)? as usize].clone())
+        })
     }
 
     /// The location of a tensor of `shape`, whose element at each index is this one's at `moved(index)`.
     pub fn part(&self, shape: &[Dim], moved: impl FnOnce(Vec<Dim>) -> Vec<Dim>) -> Location {
-        Location { buffer: self.buffer, offset: self.offset(&moved(generic_index(shape))) }
+        Location {
+            buffer: self.buffer,
+            offset: self.offset(&moved(generic_index(shape))),
+        }
     }
 
     /// The step along each axis, if the offset is linear.
     pub fn strides(&self, shape: &[Dim]) -> Option<Vec<Dim>> {
-        let stride = |position: &Dim| position.as_symbol().map_or(Some(Dim::ZERO), |symbol| self.offset.slope(symbol));
+        let stride = |position: &Dim| {
+            position
+                .as_symbol()
+                .map_or(Some(Dim::ZERO), |symbol| self.offset.slope(symbol))
+        };
         generic_index(shape).iter().map(stride).collect()
     }
 
     /// Whether the offset depends on no symbol of the graph but those that pass `known`.
     pub fn is_known(&self, known: impl Fn(&Symbol) -> bool) -> bool {
-        !self.offset.any_symbol(&mut |symbol| symbol.id() < FIRST_AXIS && !known(symbol))
+        !self
+            .offset
+            .any_symbol(&mut |symbol| symbol.id() < FIRST_AXIS && !known(symbol))
     }
 }
 
@@ -77,55 +99,112 @@ impl Layouts {
     pub fn of(graph: &Graph, uses: &Uses, target: &Target) -> Layouts {
         let mut layouts = Layouts(Vec::with_capacity(graph.values().len()));
         for value in graph.values() {
-            let order = layouts.wanted_by_users(graph, uses, target, value).or_else(|| layouts.inherited(graph, value));
+            let order = layouts
+                .wanted_by_users(graph, uses, target, value)
+                .or_else(|| layouts.inherited(graph, value));
             layouts.0.push(order.filter(|order| !order.is_sorted()));
         }
         layouts
     }
 
     pub fn order(&self, graph: &Graph, value: Value) -> Vec<usize> {
-        self.0[value.index()].clone().unwrap_or_else(|| in_order(graph.ty(value).rank()))
+        self.0[value.index()]
+            .clone()
+            .unwrap_or_else(|| in_order(graph.ty(value).rank()))
     }
 
-    fn wanted_by_users(&self, graph: &Graph, uses: &Uses, target: &Target, value: Value) -> Option<Vec<usize>> {
+    fn wanted_by_users(
+        &self,
+        graph: &Graph,
+        uses: &Uses,
+        target: &Target,
+        value: Value,
+    ) -> Option<Vec<usize>> {
         let (node, rank) = (&graph[value], graph.ty(value).rank());
         let user = &graph[*uses.users(value).first()?];
         match (&node.op, &user.op) {
             // A few channels are cheaper to read from their planes than to interleave.
-            (Op::Pad(_), Op::Convolve(_)) if user.operands[0] == value && estimate(&node.ty.shape[1]) >= target.lanes() as f64 => {
+            (Op::Pad(_), Op::Convolve(_))
+                if user.operands[0] == value
+                    && estimate(&node.ty.shape[1]) >= target.lanes() as f64 =>
+            {
                 Some(channels_last(rank))
             }
             // Heads are joined for free if the product writes them interleaved.
-            (Op::Contract, Op::View(Movement::Permute(order))) if uses.has_only(value, 1) && order[rank - 1] == rank - 1 => Some(order.clone()),
+            (Op::Contract, Op::View(Movement::Permute(order)))
+                if uses.has_only(value, 1) && order[rank - 1] == rank - 1 =>
+            {
+                Some(order.clone())
+            }
             _ => None,
         }
     }
 
     fn inherited(&self, graph: &Graph, value: Value) -> Option<Vec<usize>> {
         let node = &graph[value];
-        let of_operand = || node.operands.iter().find_map(|operand| self.0[operand.index()].clone());
+        let of_operand = || {
+            node.operands
+                .iter()
+                .find_map(|operand| self.0[operand.index()].clone())
+        };
         match &node.op {
             Op::Convolve(_) => Some(channels_last(node.ty.rank())),
             Op::View(Movement::Permute(order)) => {
-                let position = |axis| order.iter().position(|&other| other == axis).expect("it is a permutation");
+                let position = |axis| {
+                    order
+                        .iter()
+                        .position(|&other| other == axis)
+                        .expect("it is a permutation")
+                };
                 let is_weight = matches!(graph[node.operands[0]].op, Op::Constant(_));
-                (!is_weight).then(|| self.order(graph, node.operands[0]).into_iter().map(position).collect())
+                (!is_weight).then(|| {
+                    self.order(graph, node.operands[0])
+                        .into_iter()
+                        .map(position)
+                        .collect()
+                })
             }
             Op::View(reshape @ Movement::Reshape(shape)) => {
                 let source = graph.shape(node.operands[0]);
                 let location = Location::dense(0, source, &of_operand()?);
-                let strides = location.part(shape, |index| reshape.source_index(source, &index)).strides(shape)?;
+                let strides = location
+                    .part(shape, |index| reshape.source_index(source, &index))
+                    .strides(shape)?;
                 let mut order = in_order(shape.len());
-                order.sort_by_key(|&axis| if strides[axis] == 0 { i64::MIN } else { -estimate(&strides[axis]) as i64 });
+                order.sort_by_key(|&axis| {
+                    if strides[axis] == 0 {
+                        i64::MIN
+                    } else {
+                        -estimate(&strides[axis]) as i64
+                    }
+                });
                 Some(order)
             }
-            Op::Map(_) | Op::View(Movement::Slice(_)) | Op::Pad(_) | Op::Concat { .. } => of_operand(),
+            Op::Map(_) | Op::View(Movement::Slice(_)) | Op::Pad(_) | Op::Concat { .. } => {
+                of_operand()
+            }
             Op::Reduce { .. } | Op::Pool { .. } | Op::Scan { .. } => of_operand(),
             // Looking up positions of an image, as resizing does, leaves its channels where they are.
-            Op::Gather { .. } => self.0[node.operands[0].index()].clone().filter(|order| order.len() == node.ty.rank()),
-            Op::View(Movement::Broadcast(_)) | Op::Contract | Op::Scatter { .. } | Op::Sort { .. } => None,
-            Op::Parameter(_) | Op::Constant(_) | Op::Dims { .. } | Op::Iota { .. } | Op::Result(_) | Op::Read(_) | Op::Entropy(_) => None,
-            Op::If(_) | Op::Loop(_) | Op::Write(_) | Op::Check(_) | Op::Require { .. } | Op::Bind(_) => None,
+            Op::Gather { .. } => self.0[node.operands[0].index()]
+                .clone()
+                .filter(|order| order.len() == node.ty.rank()),
+            Op::View(Movement::Broadcast(_))
+            | Op::Contract
+            | Op::Scatter { .. }
+            | Op::Sort { .. } => None,
+            Op::Parameter(_)
+            | Op::Constant(_)
+            | Op::Dims { .. }
+            | Op::Iota { .. }
+            | Op::Result(_)
+            | Op::Read(_)
+            | Op::Entropy(_) => None,
+            Op::If(_)
+            | Op::Loop(_)
+            | Op::Write(_)
+            | Op::Check(_)
+            | Op::Require { .. }
+            | Op::Bind(_) => None,
         }
     }
 }

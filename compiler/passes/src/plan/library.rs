@@ -28,29 +28,54 @@ impl Library {
     pub fn schedule(self, target: &Target) -> Scheduled {
         let mut kernels: Vec<(Kernel, usize)> = self.0.into_iter().collect();
         kernels.sort_by_key(|kernel| kernel.1);
-        let schedules = kernels.par_iter().map(|kernel| schedule(&kernel.0, target)).collect();
-        Scheduled { schedules, weights: Vec::new(), weight_bytes: 0, offsets: FxHashMap::default() }
+        let schedules = kernels
+            .par_iter()
+            .map(|kernel| schedule(&kernel.0, target))
+            .collect();
+        Scheduled {
+            schedules,
+            weights: Vec::new(),
+            weight_bytes: 0,
+            offsets: FxHashMap::default(),
+        }
     }
 }
 
 impl Scheduled {
     /// The offset of a constant. Weights lie in the order of their first use, so fetching past one fetches the next.
     pub fn weight(&mut self, source: &Array, packing: Option<&Packing>) -> usize {
-        let key = (source.bytes().as_ptr(), source.bytes().len(), packing.cloned());
+        let key = (
+            source.bytes().as_ptr(),
+            source.bytes().len(),
+            packing.cloned(),
+        );
         *self.offsets.entry(key).or_insert_with(|| {
             let (source, packing, offset) = (source.clone(), packing.cloned(), self.weight_bytes);
-            let bytes = packing.as_ref().map_or(source.bytes().len(), |packing| packing.bytes(&source));
+            let bytes = packing
+                .as_ref()
+                .map_or(source.bytes().len(), |packing| packing.bytes(&source));
             let fill = Box::new(move |destination: &mut [u8]| match &packing {
                 Some(packing) => packing.fill(&source, destination),
                 None => destination.copy_from_slice(source.bytes()),
             });
-            self.weights.push(Weight { offset, bytes, fill });
+            self.weights.push(Weight {
+                offset,
+                bytes,
+                fill,
+            });
             self.weight_bytes += bytes.next_multiple_of(ALIGNMENT);
             offset
         })
     }
 
     pub fn finish(self) -> (Vec<Function>, Vec<Weight>, usize) {
-        (self.schedules.into_iter().map(|schedule| schedule.function).collect(), self.weights, self.weight_bytes)
+        (
+            self.schedules
+                .into_iter()
+                .map(|schedule| schedule.function)
+                .collect(),
+            self.weights,
+            self.weight_bytes,
+        )
     }
 }

@@ -45,34 +45,73 @@ pub(super) struct Draft {
 }
 
 pub(super) fn finish(draft: Draft, library: &mut Scheduled) -> Result<Procedure, PlanError> {
-    let Draft { name, inputs, mut outputs, buffers, given, steps } = draft;
-    let mut lifetimes = Lifetimes { spans: vec![None; buffers.len()], clock: 0, touched: Vec::new() };
+    let Draft {
+        name,
+        inputs,
+        mut outputs,
+        buffers,
+        given,
+        steps,
+    } = draft;
+    let mut lifetimes = Lifetimes {
+        spans: vec![None; buffers.len()],
+        clock: 0,
+        touched: Vec::new(),
+    };
     lifetimes.walk(&steps);
     let mut places: Vec<Option<Place>> = vec![None; buffers.len()];
 
     let mut slots = lifetimes.share(&buffers, |storage| matches!(storage, Storage::Scratch));
     // Slots of fixed size go first, so that their offsets are constants.
-    slots.sort_by_key(|slot| slot.iter().any(|&buffer| buffers[buffer].bytes.as_constant().is_none()));
+    slots.sort_by_key(|slot| {
+        slot.iter()
+            .any(|&buffer| buffers[buffer].bytes.as_constant().is_none())
+    });
     let mut scratch_bytes = Dim::ZERO;
     for slot in slots {
-        slot.iter().for_each(|&buffer| places[buffer] = Some(Place::Scratch(scratch_bytes.clone())));
-        scratch_bytes = scratch_bytes + largest(slot.iter().map(|&buffer| &buffers[buffer].bytes)).round_up(ALIGNMENT);
+        slot.iter()
+            .for_each(|&buffer| places[buffer] = Some(Place::Scratch(scratch_bytes.clone())));
+        scratch_bytes = scratch_bytes
+            + largest(slot.iter().map(|&buffer| &buffers[buffer].bytes)).round_up(ALIGNMENT);
         if scratch_bytes.bounds().0 > MAX_SCRATCH_BYTES {
-            return Err(PlanError(format!("`{name}` needs more than 2^47 bytes of scratch memory")));
+            return Err(PlanError(format!(
+                "`{name}` needs more than 2^47 bytes of scratch memory"
+            )));
         }
     }
     let mut blocks = lifetimes.share(&buffers, |storage| matches!(storage, Storage::Heap));
-    for block in outputs.iter_mut().filter_map(|output| output.heap_block.as_mut()) {
+    for block in outputs
+        .iter_mut()
+        .filter_map(|output| output.heap_block.as_mut())
+    {
         blocks.push(vec![std::mem::replace(block, blocks.len())]);
     }
     for (block, members) in blocks.iter().enumerate() {
-        members.iter().for_each(|&buffer| places[buffer] = Some(Place::Heap(block)));
+        members
+            .iter()
+            .for_each(|&buffer| places[buffer] = Some(Place::Heap(block)));
     }
 
-    let mut linker = Linker { buffers, places, given, library, workspaces: Vec::new(), workspace_block: None, heap_blocks: blocks.len() };
+    let mut linker = Linker {
+        buffers,
+        places,
+        given,
+        library,
+        workspaces: Vec::new(),
+        workspace_block: None,
+        heap_blocks: blocks.len(),
+    };
     let steps = linker.link(steps);
     let workspace_bytes = largest(&linker.workspaces).round_up(ALIGNMENT);
-    Ok(Procedure { name, inputs, outputs, scratch_bytes, workspace_bytes, heap_blocks: linker.heap_blocks, steps })
+    Ok(Procedure {
+        name,
+        inputs,
+        outputs,
+        scratch_bytes,
+        workspace_bytes,
+        heap_blocks: linker.heap_blocks,
+        steps,
+    })
 }
 
 /// The maximum, and at least 0: a size in a branch that is not taken may be negative.
@@ -82,7 +121,10 @@ fn largest<'a>(sizes: impl IntoIterator<Item = &'a Dim>) -> Dim {
     sizes.dedup();
     let mut sizes: Vec<Dim> = sizes.into_iter().cloned().chain([Dim::ZERO]).collect();
     while sizes.len() > 1 {
-        sizes = sizes.chunks(2).map(|pair| pair[0].maximum(&pair[pair.len() - 1])).collect();
+        sizes = sizes
+            .chunks(2)
+            .map(|pair| pair[0].maximum(&pair[pair.len() - 1]))
+            .collect();
     }
     sizes.remove(0)
 }
@@ -107,20 +149,34 @@ impl Lifetimes {
             self.clock += 1;
             match step {
                 Step::Launch(launch) => launch.buffers.iter().for_each(|place| self.touch(place)),
-                Step::Check { condition: place, .. } | Step::Bind { source: place, .. } | Step::Entropy { destination: place, .. } => self.touch(place),
+                Step::Check {
+                    condition: place, ..
+                }
+                | Step::Bind { source: place, .. }
+                | Step::Entropy {
+                    destination: place, ..
+                } => self.touch(place),
                 Step::Reserve { block, .. } => self.touch(&Place::Heap(*block)),
-                Step::If { condition, then, otherwise } => {
+                Step::If {
+                    condition,
+                    then,
+                    otherwise,
+                } => {
                     self.touch(condition);
                     self.walk(then);
                     self.walk(otherwise);
                 }
-                Step::Loop { condition, body, .. } => {
+                Step::Loop {
+                    condition, body, ..
+                } => {
                     let (start, earlier) = (self.clock, self.touched.len());
                     condition.iter().for_each(|place| self.touch(place));
                     self.walk(body);
                     // What the loop found in memory must still be there for its next iteration.
                     for &buffer in &self.touched[earlier..] {
-                        if let Some(span) = self.spans[buffer].as_mut().filter(|span| span.0 <= start) {
+                        if let Some(span) =
+                            self.spans[buffer].as_mut().filter(|span| span.0 <= start)
+                        {
                             span.1 = self.clock;
                         }
                     }
@@ -132,20 +188,33 @@ impl Lifetimes {
 
     /// Divides the chosen buffers into groups that can share memory.
     fn share(&self, buffers: &[Buffer], chosen: impl Fn(&Storage) -> bool) -> Vec<Vec<usize>> {
-        let used = |(buffer, span): (usize, &Option<(usize, usize)>)| Some((span.filter(|_| chosen(&buffers[buffer].storage))?, buffer));
-        let mut order: Vec<((usize, usize), usize)> = self.spans.iter().enumerate().filter_map(used).collect();
+        let used = |(buffer, span): (usize, &Option<(usize, usize)>)| {
+            Some((span.filter(|_| chosen(&buffers[buffer].storage))?, buffer))
+        };
+        let mut order: Vec<((usize, usize), usize)> =
+            self.spans.iter().enumerate().filter_map(used).collect();
         order.sort_unstable();
         let (mut slots, mut sizes): (Vec<Vec<usize>>, Vec<f64>) = (Vec::new(), Vec::new());
-        let (mut busy, mut free) = (BinaryHeap::new(), Vec::new());
+        let (mut busy, mut free) = (BinaryHeap::new(), Vec::<usize>::new());
         for ((first, last), buffer) in order {
-            while let Some(&Reverse((_, slot))) = busy.peek().filter(|Reverse((until, _))| *until < first) {
+            while let Some(&Reverse((_, slot))) =
+                busy.peek().filter(|Reverse((until, _))| *until < first)
+            {
                 busy.pop();
                 free.push(slot);
             }
             // The smallest slot that is large enough, or else the largest.
             let needed = estimate(&buffers[buffer].bytes);
-            let misfit = |&position: &usize| (sizes[free[position]] < needed, (sizes[free[position]] - needed).abs() as u64);
-            let best = (0..free.len()).rev().take(CANDIDATE_SLOTS).min_by_key(misfit);
+            let misfit = |&position: &usize| {
+                (
+                    sizes[free[position]] < needed,
+                    (sizes[free[position]] - needed).abs() as u64,
+                )
+            };
+            let best = (0..free.len())
+                .rev()
+                .take(CANDIDATE_SLOTS)
+                .min_by_key(misfit);
             let slot = best.map_or(slots.len(), |position| free.remove(position));
             if slot == slots.len() {
                 slots.push(Vec::new());
@@ -173,7 +242,9 @@ struct Linker<'a> {
 
 impl Linker<'_> {
     fn buffer(place: &Place) -> usize {
-        let Place::Heap(buffer) = place else { unreachable!("a draft numbers its buffers") };
+        let Place::Heap(buffer) = place else {
+            unreachable!("a draft numbers its buffers")
+        };
         *buffer
     }
 
@@ -181,7 +252,9 @@ impl Linker<'_> {
         match &self.buffers[Self::buffer(draft)].storage {
             Storage::Fixed(place) => place.clone(),
             Storage::Constant(array) => Place::Weights(self.library.weight(array, None)),
-            Storage::Scratch | Storage::Heap | Storage::Output => self.places[Self::buffer(draft)].clone().expect("a step touches it"),
+            Storage::Scratch | Storage::Heap | Storage::Output => self.places[Self::buffer(draft)]
+                .clone()
+                .expect("a step touches it"),
         }
     }
 
@@ -190,17 +263,32 @@ impl Linker<'_> {
         for mut step in steps {
             match &mut step {
                 Step::Launch(launch) => self.complete(launch, &mut linked),
-                Step::Check { condition: place, .. } | Step::Bind { source: place, .. } | Step::Entropy { destination: place, .. } => *place = self.place(place),
+                Step::Check {
+                    condition: place, ..
+                }
+                | Step::Bind { source: place, .. }
+                | Step::Entropy {
+                    destination: place, ..
+                } => *place = self.place(place),
                 Step::Reserve { block, .. } => match self.place(&Place::Heap(*block)) {
                     Place::Heap(shared) => *block = shared,
                     // It only marked the start of a lifetime.
                     _ => continue,
                 },
-                Step::If { condition, then, otherwise } => {
+                Step::If {
+                    condition,
+                    then,
+                    otherwise,
+                } => {
                     *condition = self.place(condition);
-                    (*then, *otherwise) = (self.link(std::mem::take(then)), self.link(std::mem::take(otherwise)));
+                    (*then, *otherwise) = (
+                        self.link(std::mem::take(then)),
+                        self.link(std::mem::take(otherwise)),
+                    );
                 }
-                Step::Loop { condition, body, .. } => {
+                Step::Loop {
+                    condition, body, ..
+                } => {
                     *condition = condition.as_ref().map(|place| self.place(place));
                     *body = self.link(std::mem::take(body));
                 }
@@ -214,12 +302,19 @@ impl Linker<'_> {
     fn complete(&mut self, launch: &mut Launch, earlier: &mut Vec<Step>) {
         let schedule = &self.library.schedules[launch.kernel];
         launch.sizes = schedule.sizes.iter().map(Dim::from).collect();
-        (launch.tasks, launch.cycles, launch.operations) = (schedule.tasks.clone(), schedule.cycles.clone(), schedule.operations.clone());
-        let (arguments, workspace_bytes) = (schedule.arguments.clone(), schedule.workspace_bytes.clone());
+        (launch.tasks, launch.cycles, launch.operations) = (
+            schedule.tasks.clone(),
+            schedule.cycles.clone(),
+            schedule.operations.clone(),
+        );
+        let (arguments, workspace_bytes) =
+            (schedule.arguments.clone(), schedule.workspace_bytes.clone());
         let place = |argument: &Argument| match argument {
             Argument::Buffer(buffer) => self.place(&launch.buffers[*buffer]),
             Argument::Packed(buffer, packing) => {
-                let Storage::Constant(array) = &self.buffers[Self::buffer(&launch.buffers[*buffer])].storage else {
+                let Storage::Constant(array) =
+                    &self.buffers[Self::buffer(&launch.buffers[*buffer])].storage
+                else {
                     unreachable!("only constants are packed")
                 };
                 Place::Weights(self.library.weight(array, Some(packing)))
@@ -236,7 +331,12 @@ impl Linker<'_> {
         }
         let block = *self.workspace_block.get_or_insert(self.heap_blocks);
         self.heap_blocks = block + 1;
-        earlier.push(Step::Reserve { block, bytes: Dim::ZERO, bytes_per_worker: bytes.clone(), keep: Dim::ZERO });
+        earlier.push(Step::Reserve {
+            block,
+            bytes: Dim::ZERO,
+            bytes_per_worker: bytes.clone(),
+            keep: Dim::ZERO,
+        });
         Place::Heap(block)
     }
 }

@@ -25,7 +25,6 @@ pub struct PlanError(String);
 /// What is known about a graph before any of it is lowered.
 struct Analysis<'a> {
     graph: &'a Graph,
-    target: &'a Target,
     uses: Uses,
     fusion: Fusion,
     layouts: Layouts,
@@ -34,19 +33,43 @@ struct Analysis<'a> {
 /// Plans every entry point of `graph` for `target`.
 pub fn plan(graph: &Graph, target: &Target) -> Result<Program, PlanError> {
     let uses = Uses::of(graph);
-    let analysis = Analysis { graph, target, fusion: Fusion::of(graph, &uses, target), layouts: Layouts::of(graph, &uses, target), uses };
+    let analysis = Analysis {
+        graph,
+        fusion: Fusion::of(graph, &uses, target),
+        layouts: Layouts::of(graph, &uses, target),
+        uses,
+    };
     let mut state_bytes = 0;
     let place_state = |state: &tensorlift_graph::State| {
         let offset = state_bytes;
         state_bytes += state.initial.bytes().len().next_multiple_of(ALIGNMENT);
-        StateSlot { state: state.clone(), offset }
+        StateSlot {
+            state: state.clone(),
+            offset,
+        }
     };
     let states: Vec<StateSlot> = graph.states.iter().map(place_state).collect();
 
     let mut library = Library::default();
-    let drafts: Vec<_> = graph.entries.iter().map(|entry| Lowering::entry(&analysis, &states, &mut library, entry)).collect();
+    let drafts: Vec<_> = graph
+        .entries
+        .iter()
+        .map(|entry| Lowering::entry(&analysis, &states, &mut library, entry))
+        .collect();
     let mut library = library.schedule(target);
-    let procedures = drafts.into_iter().map(|draft| memory::finish(draft, &mut library)).collect::<Result<_, _>>()?;
+    let procedures = drafts
+        .into_iter()
+        .map(|draft| memory::finish(draft, &mut library))
+        .collect::<Result<_, _>>()?;
     let (kernels, weights, weight_bytes) = library.finish();
-    Ok(Program { target: *target, kernels, weights, weight_bytes, states, state_bytes, procedures, metadata: graph.metadata.clone() })
+    Ok(Program {
+        target: *target,
+        kernels,
+        weights,
+        weight_bytes,
+        states,
+        state_bytes,
+        procedures,
+        metadata: graph.metadata.clone(),
+    })
 }

@@ -21,10 +21,16 @@ impl Uses {
             let Some(region) = pending.pop() else { break };
             for &value in region.parameters.iter().chain(&region.nodes) {
                 records[value.index()].region = Some(number);
-                graph[value].operands.iter().for_each(|operand| records[operand.index()].users.push(value));
+                graph[value]
+                    .operands
+                    .iter()
+                    .for_each(|operand| records[operand.index()].users.push(value));
                 pending.extend(graph[value].op.regions());
             }
-            region.results.iter().for_each(|result| records[result.index()].is_result = true);
+            region
+                .results
+                .iter()
+                .for_each(|result| records[result.index()].is_result = true);
         }
         for record in &mut records {
             record.users.sort_unstable();
@@ -48,13 +54,19 @@ impl Uses {
     /// Whether only `count` nodes use `value`, all in its own region.
     pub fn has_only(&self, value: Value, count: usize) -> bool {
         let users = self.users(value);
-        !self.is_result(value) && users.len() == count && users.iter().all(|&user| self.region(user) == self.region(value))
+        !self.is_result(value)
+            && users.len() == count
+            && users
+                .iter()
+                .all(|&user| self.region(user) == self.region(value))
     }
 }
 
 /// The view that gives back the operand of `value`, if that is a view which only rearranges.
 pub(super) fn undo_view(graph: &Graph, value: Value) -> Option<Movement> {
-    let Op::View(movement) = &graph[value].op else { return None };
+    let Op::View(movement) = &graph[value].op else {
+        return None;
+    };
     movement.inverse(graph.shape(graph[value].operands[0]))
 }
 

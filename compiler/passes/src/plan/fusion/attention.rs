@@ -24,13 +24,26 @@ pub(super) fn absorb_all(
     claims: &mut [Option<Value>],
 ) -> FxHashMap<Value, Attention> {
     let mut found = FxHashMap::default();
-    for value in graph.values().filter(|&value| graph[value].op == Op::Contract && graph.dtype(value) == DType::F32) {
-        let (Some(root), weights) = (claims[value.index()], graph[value].operands[0]) else { continue };
-        let mut matcher = Matcher { graph, uses, members: Vec::new() };
-        let Some(attention) = matcher.weights(weights) else { continue };
+    for value in graph
+        .values()
+        .filter(|&value| graph[value].op == Op::Contract && graph.dtype(value) == DType::F32)
+    {
+        let (Some(root), weights) = (claims[value.index()], graph[value].operands[0]) else {
+            continue;
+        };
+        let mut matcher = Matcher {
+            graph,
+            uses,
+            members: Vec::new(),
+        };
+        let Some(attention) = matcher.weights(weights) else {
+            continue;
+        };
         // The kernel keeps queries in the lanes, so it needs a few of them.
         let shape = graph.shape(weights);
-        let queries = shape[graph.ty(graph[value].operands[1]).rank() - 2..shape.len() - 1].iter().product::<tensorlift_graph::Dim>();
+        let queries = shape[graph.ty(graph[value].operands[1]).rank() - 2..shape.len() - 1]
+            .iter()
+            .product::<tensorlift_graph::Dim>();
         let first = anchors.get(&attention.scores).filter(|first| {
             graph[first.value].op == Op::Contract
                 && graph.dtype(first.value) == DType::F32
@@ -38,10 +51,17 @@ pub(super) fn absorb_all(
                 && !found.contains_key(&first.value)
                 && queries.bounds().1 >= target.lanes() as i64 / 2
         });
-        let unclaimed = matcher.members.iter().all(|member| claims[member.index()].is_none());
+        let unclaimed = matcher
+            .members
+            .iter()
+            .all(|member| claims[member.index()].is_none());
         if let Some(first) = first.filter(|_| unclaimed).cloned() {
             anchors.remove(&attention.scores);
-            first.members.iter().chain(&matcher.members).for_each(|member| claims[member.index()] = Some(root));
+            first
+                .members
+                .iter()
+                .chain(&matcher.members)
+                .for_each(|member| claims[member.index()] = Some(root));
             found.insert(value, attention);
         }
     }
@@ -68,12 +88,19 @@ impl<'a> Matcher<'a> {
             Some(operands) => (self.guarded(operands)?, 2),
             None => (weights, 1),
         };
-        let &[exponentials, total] = self.take(softmax, &Op::Map(Scalar::Div), users)? else { return None };
+        let &[exponentials, total] = self.take(softmax, &Op::Map(Scalar::Div), users)? else {
+            return None;
+        };
         self.row_fold(total, Monoid::Sum, exponentials)?;
         let shifted = self.take(exponentials, &Op::Map(Scalar::Exp), 2)?[0];
-        let &[scores, peak] = self.take(shifted, &Op::Map(Scalar::Sub), 1)? else { return None };
+        let &[scores, peak] = self.take(shifted, &Op::Map(Scalar::Sub), 1)? else {
+            return None;
+        };
         self.row_fold(peak, Monoid::Max, scores)?;
-        self.uses.has_only(scores, 2).then_some(Attention { scores, guarded: guard.is_some() })
+        self.uses.has_only(scores, 2).then_some(Attention {
+            scores,
+            guarded: guard.is_some(),
+        })
     }
 
     /// The `x` of `select(x == x, x, 0)` or `select(!(x == x), 0, x)`.
@@ -90,6 +117,14 @@ impl<'a> Matcher<'a> {
     fn row_fold(&mut self, value: Value, monoid: Monoid, source: Value) -> Option<()> {
         let shape = self.graph.shape(source);
         let folded = self.take(value, &Op::View(Movement::Broadcast(shape.to_vec())), 1)?[0];
-        (self.take(folded, &Op::Reduce { monoid, axes: vec![shape.len() - 1] }, 1)? == [source]).then_some(())
+        (self.take(
+            folded,
+            &Op::Reduce {
+                monoid,
+                axes: vec![shape.len() - 1],
+            },
+            1,
+        )? == [source])
+        .then_some(())
     }
 }

@@ -21,14 +21,26 @@ pub(in crate::plan) struct Anchor {
 }
 
 /// The anchors by the roots of their kernels. Each member is claimed for its root.
-pub(super) fn grow_all(graph: &Graph, uses: &Uses, claims: &mut [Option<Value>]) -> FxHashMap<Value, Anchor> {
-    let is_anchor = |&value: &Value| matches!(graph[value].op, Op::Contract | Op::Convolve(_) | Op::Pool { .. }) && uses.region(value).is_some();
+pub(super) fn grow_all(
+    graph: &Graph,
+    uses: &Uses,
+    claims: &mut [Option<Value>],
+) -> FxHashMap<Value, Anchor> {
+    let is_anchor = |&value: &Value| {
+        matches!(
+            graph[value].op,
+            Op::Contract | Op::Convolve(_) | Op::Pool { .. }
+        ) && uses.region(value).is_some()
+    };
     let mut anchors = FxHashMap::default();
     // Where two anchors meet, the later one takes the sum, as the earlier one has run by then.
     for value in graph.values().rev().filter(is_anchor) {
         let anchor = grow(graph, uses, claims, value);
         let root = *anchor.members.last().expect("the anchor is a member");
-        anchor.members.iter().for_each(|member| claims[member.index()] = Some(root));
+        anchor
+            .members
+            .iter()
+            .for_each(|member| claims[member.index()] = Some(root));
         anchors.insert(root, anchor);
     }
     anchors
@@ -36,7 +48,11 @@ pub(super) fn grow_all(graph: &Graph, uses: &Uses, claims: &mut [Option<Value>])
 
 /// Follows users in order, up to the last map that is the only way out of what was followed.
 fn grow(graph: &Graph, uses: &Uses, claims: &[Option<Value>], value: Value) -> Anchor {
-    let mut best = Anchor { value, views: Vec::new(), members: vec![value] };
+    let mut best = Anchor {
+        value,
+        views: Vec::new(),
+        members: vec![value],
+    };
     let mut followed: Vec<(Value, Vec<Value>)> = vec![(value, Vec::new())];
     let mut pending: BTreeSet<Value> = BTreeSet::new();
     while followed.len() < EPILOGUE_NODES {
@@ -45,18 +61,31 @@ fn grow(graph: &Graph, uses: &Uses, claims: &[Option<Value>], value: Value) -> A
             break;
         }
         pending.extend(uses.users(last));
-        let Some(next) = pending.pop_first() else { break };
-        let mut routes = followed.iter().filter(|member| graph[next].operands.contains(&member.0)).map(|member| &member.1);
+        let Some(next) = pending.pop_first() else {
+            break;
+        };
+        let mut routes = followed
+            .iter()
+            .filter(|member| graph[next].operands.contains(&member.0))
+            .map(|member| &member.1);
         let mut views = routes.next().expect("it uses a member").clone();
         let is_map = matches!(graph[next].op, Op::Map(_));
         let fusable = is_map || undo_view(graph, next).is_some();
-        if !fusable || routes.any(|other| *other != views) || claims[next.index()].is_some() || uses.region(next) != uses.region(value) {
+        if !fusable
+            || routes.any(|other| *other != views)
+            || claims[next.index()].is_some()
+            || uses.region(next) != uses.region(value)
+        {
             break;
         }
         views.extend((!is_map).then_some(next));
         followed.push((next, views.clone()));
         if is_map && pending.is_empty() {
-            best = Anchor { value, views, members: followed.iter().map(|member| member.0).collect() };
+            best = Anchor {
+                value,
+                views,
+                members: followed.iter().map(|member| member.0).collect(),
+            };
         }
     }
     best

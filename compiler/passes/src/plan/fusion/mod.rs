@@ -29,7 +29,10 @@ pub(super) struct Fusion {
 enum Demand {
     Unused,
     /// All are in the kernel of `root`, and read it at the same index.
-    Inline { root: Value, path: Path },
+    Inline {
+        root: Value,
+        path: Path,
+    },
     Memory,
 }
 
@@ -64,7 +67,11 @@ impl Fusion {
         let mut grower = Grower {
             graph,
             uses,
-            fusion: Fusion { stored: vec![false; count], anchors, attentions },
+            fusion: Fusion {
+                stored: vec![false; count],
+                anchors,
+                attentions,
+            },
             claims,
             statistics: Vec::with_capacity(count),
             from_constants: Vec::with_capacity(count),
@@ -73,7 +80,11 @@ impl Fusion {
             paths: Paths::default(),
         };
         graph.values().for_each(|value| grower.classify(value));
-        graph.values().rev().filter(|&value| uses.region(value).is_some()).for_each(|value| grower.visit(value));
+        graph
+            .values()
+            .rev()
+            .filter(|&value| uses.region(value).is_some())
+            .for_each(|value| grower.visit(value));
         grower.fusion
     }
 
@@ -86,22 +97,37 @@ impl Fusion {
 impl Grower<'_> {
     fn classify(&mut self, value: Value) {
         let (graph, node) = (self.graph, &self.graph[value]);
-        let inherited = || node.operands.iter().find_map(|operand| self.statistics[operand.index()].clone());
-        self.statistics.push(if let Op::Reduce { axes, .. } = &node.op {
-            Some(Rows::new(graph.shape(node.operands[0]), axes.iter().copied()))
-        } else if matches!(node.op, Op::Map(_) | Op::View(Movement::Reshape(_))) {
-            inherited()
-        } else {
-            None
-        });
+        let inherited = || {
+            node.operands
+                .iter()
+                .find_map(|operand| self.statistics[operand.index()].clone())
+        };
+        self.statistics
+            .push(if let Op::Reduce { axes, .. } = &node.op {
+                Some(Rows::new(
+                    graph.shape(node.operands[0]),
+                    axes.iter().copied(),
+                ))
+            } else if matches!(node.op, Op::Map(_) | Op::View(Movement::Reshape(_))) {
+                inherited()
+            } else {
+                None
+            });
         let from_constants = matches!(node.op, Op::Constant(_) | Op::Map(_) | Op::View(_))
-            && node.operands.iter().all(|operand| self.from_constants[operand.index()]);
+            && node
+                .operands
+                .iter()
+                .all(|operand| self.from_constants[operand.index()]);
         self.from_constants.push(from_constants);
     }
 
     fn demand(&mut self, value: Value, demand: Demand) {
         let merged = &mut self.demands[value.index()];
-        *merged = if *merged == Demand::Unused || *merged == demand { demand } else { Demand::Memory };
+        *merged = if *merged == Demand::Unused || *merged == demand {
+            demand
+        } else {
+            Demand::Memory
+        };
     }
 
     fn visit(&mut self, value: Value) {
@@ -116,9 +142,12 @@ impl Grower<'_> {
         if let Op::View(movement) = &node.op {
             let source = node.operands[0];
             let passed = match demand {
-                Demand::Inline { root, path } => {
-                    Demand::Inline { root, path: self.paths.through_view(path, movement, self.graph.shape(source)) }
-                }
+                Demand::Inline { root, path } => Demand::Inline {
+                    root,
+                    path: self
+                        .paths
+                        .through_view(path, movement, self.graph.shape(source)),
+                },
                 _ => demand,
             };
             return self.demand(source, passed);
@@ -129,27 +158,42 @@ impl Grower<'_> {
         });
         for (position, &operand) in node.operands.iter().enumerate() {
             let path = self.operand_path(value, root, path, position);
-            self.demand(operand, path.map_or(Demand::Memory, |path| Demand::Inline { root, path }));
+            self.demand(
+                operand,
+                path.map_or(Demand::Memory, |path| Demand::Inline { root, path }),
+            );
         }
     }
 
     /// The kernel that inlines `value`, if one does.
     fn join(&mut self, value: Value, demand: Demand) -> Option<(Value, Path)> {
         if let Some(root) = self.claims[value.index()] {
-            let path = if let Demand::Inline { path, .. } = demand { path } else { Path::ROOT };
+            let path = if let Demand::Inline { path, .. } = demand {
+                path
+            } else {
+                Path::ROOT
+            };
             return (root != value).then_some((root, path));
         }
-        let Demand::Inline { root, path } = demand else { return None };
+        let Demand::Inline { root, path } = demand else {
+            return None;
+        };
         let (node, group) = (&self.graph[value], self.groups.entry(root).or_default());
         if self.uses.region(root) != self.uses.region(value) || group.nodes >= KERNEL_NODES {
             return None;
         }
-        let folds_rows = !self.fusion.anchors.contains_key(&root) && !matches!(self.graph[root].op, Op::Scan { .. } | Op::Sort { .. });
-        let statistic = self.statistics[value.index()].as_ref().filter(|_| folds_rows);
-        let computed_once = self.paths.reads_once(path) || statistic.is_some_and(|rows| self.paths.repeats_along(path, rows));
+        let folds_rows = !self.fusion.anchors.contains_key(&root)
+            && !matches!(self.graph[root].op, Op::Scan { .. } | Op::Sort { .. });
+        let statistic = self.statistics[value.index()]
+            .as_ref()
+            .filter(|_| folds_rows);
+        let computed_once = self.paths.reads_once(path)
+            || statistic.is_some_and(|rows| self.paths.repeats_along(path, rows));
         if let Op::Reduce { .. } = node.op {
             let body = self.paths.enter_rows(path, statistic?);
-            let fits = computed_once && self.paths.reads_once(body) && *group.rows.get_or_insert(body) == body;
+            let fits = computed_once
+                && self.paths.reads_once(body)
+                && *group.rows.get_or_insert(body) == body;
             fits.then_some(())?;
         } else {
             (computed_once && matches!(node.op, Op::Map(_) | Op::Gather { .. })).then_some(())?;
@@ -159,13 +203,21 @@ impl Grower<'_> {
     }
 
     /// Where the kernel reads an operand of `value`, or `None` if it must lie in memory.
-    fn operand_path(&mut self, value: Value, root: Value, path: Path, position: usize) -> Option<Path> {
+    fn operand_path(
+        &mut self,
+        value: Value,
+        root: Value,
+        path: Path,
+        position: usize,
+    ) -> Option<Path> {
         let node = &self.graph[value];
         let operand = node.operands[position];
         match &node.op {
             Op::Map(_) => Some(path),
             Op::Reduce { .. } => {
-                let rows = self.statistics[value.index()].as_ref().expect("a reduction is a statistic");
+                let rows = self.statistics[value.index()]
+                    .as_ref()
+                    .expect("a reduction is a statistic");
                 let body = self.paths.enter_rows(path, rows);
                 self.groups.entry(root).or_default().rows = Some(body);
                 Some(body)
@@ -177,13 +229,25 @@ impl Grower<'_> {
             Op::Scan { .. } | Op::Sort { .. } => Some(path),
             Op::Contract => {
                 // Weights that the folder left in a compact form are expanded a panel at a time.
-                let expands = position == 1 && self.from_constants[operand.index()] && !self.fusion.attentions.contains_key(&value);
+                let expands = position == 1
+                    && self.from_constants[operand.index()]
+                    && !self.fusion.attentions.contains_key(&value);
                 let is_weights = position == 0 && self.fusion.attentions.contains_key(&value);
                 (expands || is_weights).then(|| self.paths.irregular(path, value))
             }
-            Op::Pad(_) | Op::Concat { .. } | Op::Pool { .. } | Op::Convolve(_) | Op::Scatter { .. } => None,
-            Op::If(_) | Op::Loop(_) | Op::Result(_) | Op::Write(_) | Op::Check(_) | Op::Bind(_) => None,
-            Op::Parameter(_) | Op::Constant(_) | Op::Dims { .. } | Op::Iota { .. } | Op::View(_) => None,
+            Op::Pad(_)
+            | Op::Concat { .. }
+            | Op::Pool { .. }
+            | Op::Convolve(_)
+            | Op::Scatter { .. } => None,
+            Op::If(_) | Op::Loop(_) | Op::Result(_) | Op::Write(_) | Op::Check(_) | Op::Bind(_) => {
+                None
+            }
+            Op::Parameter(_)
+            | Op::Constant(_)
+            | Op::Dims { .. }
+            | Op::Iota { .. }
+            | Op::View(_) => None,
             Op::Read(_) | Op::Entropy(_) | Op::Require { .. } => None,
         }
     }

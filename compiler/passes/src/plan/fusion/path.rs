@@ -22,13 +22,19 @@ pub(super) struct Rows {
 
 impl Rows {
     pub fn new(shape: &[Dim], axes: impl Iterator<Item = usize>) -> Rows {
-        Rows { shape: shape.to_vec(), axes: axes.filter(|&axis| shape[axis] != 1).collect() }
+        Rows {
+            shape: shape.to_vec(),
+            axes: axes.filter(|&axis| shape[axis] != 1).collect(),
+        }
     }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Step {
-    Reshape { from: Vec<Dim>, to: Vec<Dim> },
+    Reshape {
+        from: Vec<Dim>,
+        to: Vec<Dim>,
+    },
     /// A permutation or a slice.
     View(Movement),
     /// From an element of a row to the value that is broadcast along it.
@@ -61,43 +67,79 @@ impl Paths {
 
     fn extend(&mut self, mut parent: Path, mut step: Step) -> Path {
         match (self.link(parent), &mut step) {
-            (Some(Link { parent: before, step: Step::Reshape { from: first, .. }, .. }), Step::Reshape { from, .. }) => {
+            (
+                Some(Link {
+                    parent: before,
+                    step: Step::Reshape { from: first, .. },
+                    ..
+                }),
+                Step::Reshape { from, .. },
+            ) => {
                 (parent, *from) = (*before, first.clone());
             }
-            (Some(Link { parent, step: Step::OutOf(left), .. }), Step::Into(rows))
-            | (Some(Link { parent, step: Step::Into(left), .. }), Step::OutOf(rows))
-                if left == rows =>
-            {
+            (
+                Some(Link {
+                    parent,
+                    step: Step::OutOf(left),
+                    ..
+                }),
+                Step::Into(rows),
+            )
+            | (
+                Some(Link {
+                    parent,
+                    step: Step::Into(left),
+                    ..
+                }),
+                Step::OutOf(rows),
+            ) if left == rows => {
                 return *parent;
             }
             _ => {}
         }
-        let (repeats, aligned) = self.link(parent).map_or((0, true), |link| (link.repeats, link.aligned));
+        let (repeats, aligned) = self
+            .link(parent)
+            .map_or((0, true), |link| (link.repeats, link.aligned));
         let (repeats, aligned) = match &step {
             Step::Reshape { from, to } if from == to => return parent,
             Step::OutOf(rows) | Step::Into(rows) if rows.axes.is_empty() => return parent,
             Step::Reshape { from, to } => {
                 let long = |extent: &&Dim| **extent != 1;
-                (repeats, aligned && from.iter().filter(long).eq(to.iter().filter(long)))
+                (
+                    repeats,
+                    aligned && from.iter().filter(long).eq(to.iter().filter(long)),
+                )
             }
             Step::OutOf(_) => (repeats + 1, aligned),
             Step::View(Movement::Slice(strides)) => {
-                let stalls = strides.iter().any(|stride| stride.step.as_constant().is_none_or(|step| step == 0));
+                let stalls = strides
+                    .iter()
+                    .any(|stride| stride.step.as_constant().is_none_or(|step| step == 0));
                 (repeats + usize::from(stalls), false)
             }
             Step::View(_) | Step::Into(_) => (repeats, aligned),
             Step::Irregular(_) => (repeats, false),
         };
         *self.known.entry((parent, step.clone())).or_insert_with(|| {
-            self.links.push(Link { parent, step, repeats, aligned });
+            self.links.push(Link {
+                parent,
+                step,
+                repeats,
+                aligned,
+            });
             Path(Some(self.links.len() - 1))
         })
     }
 
     pub fn through_view(&mut self, path: Path, movement: &Movement, source: &[Dim]) -> Path {
         let step = match movement {
-            Movement::Reshape(shape) => Step::Reshape { from: shape.clone(), to: source.to_vec() },
-            Movement::Broadcast(shape) => Step::OutOf(Rows::new(shape, repeated_axes(source, shape))),
+            Movement::Reshape(shape) => Step::Reshape {
+                from: shape.clone(),
+                to: source.to_vec(),
+            },
+            Movement::Broadcast(shape) => {
+                Step::OutOf(Rows::new(shape, repeated_axes(source, shape)))
+            }
             Movement::Permute(_) | Movement::Slice(_) => Step::View(movement.clone()),
         };
         self.extend(path, step)

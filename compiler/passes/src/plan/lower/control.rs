@@ -11,8 +11,18 @@ impl Lowering<'_> {
     /// The position and the node of each result of `value` that is used.
     fn results(&self, value: Value) -> Vec<(usize, Value)> {
         let (graph, users) = (self.analysis.graph, self.analysis.uses.users(value));
-        let position = |&user: &Value| if let Op::Result(position) = graph[user].op { Some((position, user)) } else { None };
-        users.iter().filter(|&&user| self.analysis.fusion.is_stored(user)).filter_map(position).collect()
+        let position = |&user: &Value| {
+            if let Op::Result(position) = graph[user].op {
+                Some((position, user))
+            } else {
+                None
+            }
+        };
+        users
+            .iter()
+            .filter(|&&user| self.analysis.fusion.is_stored(user))
+            .filter_map(position)
+            .collect()
     }
 
     /// The steps that `lower` adds for a nested region.
@@ -24,10 +34,26 @@ impl Lowering<'_> {
     }
 
     /// Gives the `varying` symbols of the `declared` types the extents of `values`.
-    fn assign_varying<'t>(&mut self, varying: &[Symbol], declared: impl IntoIterator<Item = &'t Type>, values: &[Value]) {
+    fn assign_varying<'t>(
+        &mut self,
+        varying: &[Symbol],
+        declared: impl IntoIterator<Item = &'t Type>,
+        values: &[Value],
+    ) {
         let graph = self.analysis.graph;
-        let extents = declared.into_iter().zip(values).flat_map(|(ty, &value)| ty.shape.iter().zip(graph.shape(value)));
-        let assigned = extents.filter_map(|(declared, found)| Some((declared.as_symbol().filter(|symbol| varying.contains(symbol))?.clone(), found.clone())));
+        let extents = declared
+            .into_iter()
+            .zip(values)
+            .flat_map(|(ty, &value)| ty.shape.iter().zip(graph.shape(value)));
+        let assigned = extents.filter_map(|(declared, found)| {
+            Some((
+                declared
+                    .as_symbol()
+                    .filter(|symbol| varying.contains(symbol))?
+                    .clone(),
+                found.clone(),
+            ))
+        });
         let assignments: Vec<(Symbol, Dim)> = assigned.collect();
         if !assignments.is_empty() {
             self.steps.push(Step::Assign(assignments));
@@ -37,7 +63,11 @@ impl Lowering<'_> {
     /// Where `value` goes to become `receiver`, whose varying extents are not assigned yet.
     fn arrival(&self, value: Value, receiver: Value) -> Location {
         let (graph, location) = (self.analysis.graph, self.location(receiver));
-        if graph.ty(value) == graph.ty(receiver) { location } else { Location::row_major(location.buffer, graph.shape(value)) }
+        if graph.ty(value) == graph.ty(receiver) {
+            location
+        } else {
+            Location::row_major(location.buffer, graph.shape(value))
+        }
     }
 
     pub(super) fn branch(&mut self, value: Value, branch: &Branch) {
@@ -45,20 +75,32 @@ impl Lowering<'_> {
         let results = self.results(value);
         let [then, otherwise] = [&branch.then, &branch.otherwise].map(|region| {
             self.nested(region, |this| {
-                let sink = |&(position, result): &(usize, Value)| (region.results[position], this.arrival(region.results[position], result));
+                let sink = |&(position, result): &(usize, Value)| {
+                    (
+                        region.results[position],
+                        this.arrival(region.results[position], result),
+                    )
+                };
                 let sinks: Vec<(Value, Location)> = results.iter().map(sink).collect();
                 this.nodes(region, &sinks);
-                sinks.iter().for_each(|(value, location)| this.deliver(*value, location));
+                sinks
+                    .iter()
+                    .for_each(|(value, location)| this.deliver(*value, location));
                 this.assign_varying(&branch.varying, &branch.results, &region.results);
             })
         });
-        self.steps.push(Step::If { condition, then, otherwise });
+        self.steps.push(Step::If {
+            condition,
+            then,
+            otherwise,
+        });
     }
 
     /// A carried value has one buffer, where it stays after the loop.
     pub(super) fn locate_carried(&mut self, value: Value, repeat: &Loop) {
         for &parameter in &repeat.body.parameters {
-            self.locations[parameter.index()] = Some(self.temporary(self.analysis.graph.ty(parameter)));
+            self.locations[parameter.index()] =
+                Some(self.temporary(self.analysis.graph.ty(parameter)));
         }
         for (position, result) in self.results(value) {
             if let Some(&parameter) = repeat.body.parameters.get(position) {
@@ -70,34 +112,66 @@ impl Lowering<'_> {
     /// Makes `values` the loop's carried values, all at once.
     fn carry(&mut self, repeat: &Loop, values: &[Value]) {
         let (graph, parameters) = (self.analysis.graph, &repeat.body.parameters);
-        let changed = values.iter().copied().zip(parameters.iter().copied()).filter(|(value, parameter)| value != parameter);
+        let changed = values
+            .iter()
+            .copied()
+            .zip(parameters.iter().copied())
+            .filter(|(value, parameter)| value != parameter);
         // What is read from a carried buffer is set aside before any is overwritten.
-        let (moved, computed): (Vec<_>, Vec<_>) = changed.partition(|&(value, _)| parameters.contains(&beneath_views(graph, value)));
-        let set_aside: Vec<Location> = moved.iter().map(|&(value, _)| self.temporary(graph.ty(value))).collect();
-        moved.iter().zip(&set_aside).for_each(|(&(value, _), location)| self.deliver(value, location));
+        let (moved, computed): (Vec<_>, Vec<_>) =
+            changed.partition(|&(value, _)| parameters.contains(&beneath_views(graph, value)));
+        let set_aside: Vec<Location> = moved
+            .iter()
+            .map(|&(value, _)| self.temporary(graph.ty(value)))
+            .collect();
+        moved
+            .iter()
+            .zip(&set_aside)
+            .for_each(|(&(value, _), location)| self.deliver(value, location));
         for ((value, parameter), source) in moved.into_iter().zip(&set_aside) {
             let destination = self.arrival(value, parameter);
             self.reserve(destination.buffer, graph.ty(value).bytes(), Dim::ZERO);
             self.copy_memory(source, &destination, graph.ty(value));
         }
-        computed.into_iter().for_each(|(value, parameter)| self.deliver(value, &self.arrival(value, parameter)));
-        self.assign_varying(&repeat.varying, parameters.iter().map(|&parameter| graph.ty(parameter)), values);
+        computed
+            .into_iter()
+            .for_each(|(value, parameter)| self.deliver(value, &self.arrival(value, parameter)));
+        self.assign_varying(
+            &repeat.varying,
+            parameters.iter().map(|&parameter| graph.ty(parameter)),
+            values,
+        );
     }
 
     pub(super) fn repeat(&mut self, value: Value, repeat: &Loop) {
         let (graph, body) = (self.analysis.graph, &repeat.body);
         let (carried, counter) = (body.parameters.len(), Dim::from(&repeat.counter));
         self.carry(repeat, &graph[value].operands);
-        let stacked = self.results(value).into_iter().filter(|result| result.0 >= carried);
+        let stacked = self
+            .results(value)
+            .into_iter()
+            .filter(|result| result.0 >= carried);
         let entry = |(position, result): (usize, Value)| {
             let shape = graph.shape(body.results[position]);
-            (body.results[position], self.location(result).part(shape, |index| [vec![counter.clone()], index].concat()))
+            (
+                body.results[position],
+                self.location(result)
+                    .part(shape, |index| [vec![counter.clone()], index].concat()),
+            )
         };
         let sinks: Vec<(Value, Location)> = stacked.map(entry).collect();
         for (entry, location) in &sinks {
             // Where the number of iterations is not known, the stack grows as they run.
-            let iterations = if repeat.trips.is_some() { &Dim::ZERO } else { &repeat.limit };
-            self.reserve(location.buffer, graph.ty(*entry).bytes() * iterations, Dim::ZERO);
+            let iterations = if repeat.trips.is_some() {
+                &Dim::ZERO
+            } else {
+                &repeat.limit
+            };
+            self.reserve(
+                location.buffer,
+                graph.ty(*entry).bytes() * iterations,
+                Dim::ZERO,
+            );
         }
         self.counters.push(repeat.counter.clone());
         let steps = self.nested(body, |this| {
@@ -112,8 +186,22 @@ impl Lowering<'_> {
             this.carry(repeat, &body.results[..carried]);
         });
         self.counters.pop();
-        let condition = repeat.trips.as_ref().map(|_| Place::Heap(self.location(body.parameters[0]).buffer));
-        let Loop { counter, limit, trips, .. } = repeat.clone();
-        self.steps.push(Step::Loop { counter, limit, condition, trips, body: steps });
+        let condition = repeat
+            .trips
+            .as_ref()
+            .map(|_| Place::Heap(self.location(body.parameters[0]).buffer));
+        let Loop {
+            counter,
+            limit,
+            trips,
+            ..
+        } = repeat.clone();
+        self.steps.push(Step::Loop {
+            counter,
+            limit,
+            condition,
+            trips,
+            body: steps,
+        });
     }
 }

@@ -33,28 +33,55 @@ pub(super) struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn entry(analysis: &'a Analysis<'a>, states: &[StateSlot], library: &'a mut Library, entry: &Entry) -> Draft {
+    pub fn entry(
+        analysis: &'a Analysis<'a>,
+        states: &[StateSlot],
+        library: &'a mut Library,
+        entry: &Entry,
+    ) -> Draft {
         let (graph, body) = (analysis.graph, &entry.body);
         let mut this = Lowering {
             analysis,
             library,
             buffers: Vec::new(),
             locations: vec![None; graph.values().len()],
-            given: body.parameters.iter().flat_map(|&input| graph.shape(input)).flat_map(Dim::symbols).collect(),
+            given: body
+                .parameters
+                .iter()
+                .flat_map(|&input| graph.shape(input))
+                .flat_map(Dim::symbols)
+                .collect(),
             counters: Vec::new(),
             states: States::default(),
             steps: Vec::new(),
         };
-        let slot = |(port, &value): (&tensorlift_graph::Port, &Value)| Slot { port: port.clone(), ty: graph.ty(value).clone(), heap_block: None };
-        let inputs: Vec<Slot> = entry.inputs.iter().zip(&body.parameters).map(slot).collect();
+        let slot = |(port, &value): (&tensorlift_graph::Port, &Value)| Slot {
+            port: port.clone(),
+            ty: graph.ty(value).clone(),
+            heap_block: None,
+        };
+        let inputs: Vec<Slot> = entry
+            .inputs
+            .iter()
+            .zip(&body.parameters)
+            .map(slot)
+            .collect();
         let mut outputs: Vec<Slot> = entry.outputs.iter().zip(&body.results).map(slot).collect();
         for (position, &input) in body.parameters.iter().enumerate() {
-            this.locations[input.index()] = Some(this.row_major(Storage::Fixed(Place::Input(position)), graph.ty(input)));
+            this.locations[input.index()] =
+                Some(this.row_major(Storage::Fixed(Place::Input(position)), graph.ty(input)));
         }
         let mut sinks = Vec::new();
         for (position, (slot, &value)) in outputs.iter_mut().zip(&body.results).enumerate() {
             let sized = slot.ty.shape.iter().all(|extent| this.is_given(extent));
-            let location = this.row_major(if sized { Storage::Fixed(Place::Output(position)) } else { Storage::Output }, &slot.ty);
+            let location = this.row_major(
+                if sized {
+                    Storage::Fixed(Place::Output(position))
+                } else {
+                    Storage::Output
+                },
+                &slot.ty,
+            );
             slot.heap_block = (!sized).then_some(location.buffer);
             sinks.push((value, location));
         }
@@ -62,9 +89,18 @@ impl<'a> Lowering<'a> {
         this.require_early(body);
         this.open_states(states, body);
         this.nodes(body, &sinks);
-        sinks.iter().for_each(|(value, location)| this.deliver(*value, location));
+        sinks
+            .iter()
+            .for_each(|(value, location)| this.deliver(*value, location));
         this.commit_states();
-        Draft { name: entry.name.clone(), inputs, outputs, buffers: this.buffers, given: this.given, steps: this.steps }
+        Draft {
+            name: entry.name.clone(),
+            inputs,
+            outputs,
+            buffers: this.buffers,
+            given: this.given,
+            steps: this.steps,
+        }
     }
 
     fn is_given(&self, dim: &Dim) -> bool {
@@ -78,13 +114,19 @@ impl<'a> Lowering<'a> {
             if let Op::Require { margin, message } = &self.analysis.graph[value].op
                 && self.is_given(margin)
             {
-                self.steps.push(Step::Require { margin: margin.clone(), message: message.clone() });
+                self.steps.push(Step::Require {
+                    margin: margin.clone(),
+                    message: message.clone(),
+                });
             }
         }
     }
 
     fn buffer(&mut self, storage: Storage, ty: &Type) -> usize {
-        self.buffers.push(Buffer { storage, bytes: ty.bytes() });
+        self.buffers.push(Buffer {
+            storage,
+            bytes: ty.bytes(),
+        });
         self.buffers.len() - 1
     }
 
@@ -93,7 +135,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn temporary_storage(&self, ty: &Type) -> Storage {
-        if ty.shape.iter().all(|extent| self.is_given(extent)) { Storage::Scratch } else { Storage::Heap }
+        if ty.shape.iter().all(|extent| self.is_given(extent)) {
+            Storage::Scratch
+        } else {
+            Storage::Heap
+        }
     }
 
     fn temporary(&mut self, ty: &Type) -> Location {
@@ -101,20 +147,34 @@ impl<'a> Lowering<'a> {
     }
 
     fn location(&self, value: Value) -> Location {
-        self.locations[value.index()].clone().expect("a stored value has a location")
+        self.locations[value.index()]
+            .clone()
+            .expect("a stored value has a location")
     }
 
     /// Starts a buffer's life, and makes room in it if its size depends on data.
     fn reserve(&mut self, buffer: usize, bytes: Dim, keep: Dim) {
-        if !matches!(self.buffers[buffer].storage, Storage::Fixed(_) | Storage::Constant(_)) {
-            self.steps.push(Step::Reserve { block: buffer, bytes, bytes_per_worker: Dim::ZERO, keep });
+        if !matches!(
+            self.buffers[buffer].storage,
+            Storage::Fixed(_) | Storage::Constant(_)
+        ) {
+            self.steps.push(Step::Reserve {
+                block: buffer,
+                bytes,
+                bytes_per_worker: Dim::ZERO,
+                keep,
+            });
         }
     }
 
     /// Lowers a region's nodes. Values that are wanted at `sinks` are computed there if they can be.
     fn nodes(&mut self, region: &Region, sinks: &[(Value, Location)]) {
         self.locate(region, sinks);
-        for &value in region.nodes.iter().filter(|&&value| self.analysis.fusion.is_stored(value)) {
+        for &value in region
+            .nodes
+            .iter()
+            .filter(|&&value| self.analysis.fusion.is_stored(value))
+        {
             self.node(value);
         }
     }
@@ -127,12 +187,24 @@ impl<'a> Lowering<'a> {
             self.reserve(location.buffer, node.ty.bytes(), Dim::ZERO);
         }
         match &node.op {
-            Op::Map(_) | Op::Reduce { .. } | Op::Pool { .. } | Op::Scan { .. } | Op::Contract | Op::Convolve(_) | Op::Gather { .. } | Op::Sort { .. } => {
+            Op::Map(_)
+            | Op::Reduce { .. }
+            | Op::Pool { .. }
+            | Op::Scan { .. }
+            | Op::Contract
+            | Op::Convolve(_)
+            | Op::Gather { .. }
+            | Op::Sort { .. } => {
                 self.launch(self.inliner().kernel(value, &self.location(value)));
             }
-            Op::Concat { .. } => self.pieces(value).iter().for_each(|(piece, location)| self.copy(*piece, location, Some(value))),
+            Op::Concat { .. } => self
+                .pieces(value)
+                .iter()
+                .for_each(|(piece, location)| self.copy(*piece, location, Some(value))),
             Op::Pad(paddings) => {
-                self.pieces(value).iter().for_each(|(piece, location)| self.copy(*piece, location, Some(value)));
+                self.pieces(value)
+                    .iter()
+                    .for_each(|(piece, location)| self.copy(*piece, location, Some(value)));
                 self.fill_borders(value, paddings);
             }
             Op::Scatter { axis, combine } => {
@@ -144,21 +216,48 @@ impl<'a> Lowering<'a> {
             Op::Loop(repeat) => self.repeat(value, repeat),
             Op::Read(state) => self.read_state(value, *state),
             Op::Write(state) => self.write_state(value, *state),
-            Op::Entropy(_) => self.steps.push(Step::Entropy { destination: Place::Heap(self.location(value).buffer), bytes: node.ty.bytes() }),
+            Op::Entropy(_) => self.steps.push(Step::Entropy {
+                destination: Place::Heap(self.location(value).buffer),
+                bytes: node.ty.bytes(),
+            }),
             Op::Check(message) => {
                 let condition = self.scalar_place(node.operands[0]);
-                self.steps.push(Step::Check { condition, message: message.clone() });
+                self.steps.push(Step::Check {
+                    condition,
+                    message: message.clone(),
+                });
             }
             Op::Require { margin, message } if !self.is_given(margin) => {
-                self.steps.push(Step::Require { margin: margin.clone(), message: message.clone() });
+                self.steps.push(Step::Require {
+                    margin: margin.clone(),
+                    message: message.clone(),
+                });
             }
             Op::Bind(symbol) => {
                 let source = self.scalar_place(node.operands[0]);
-                let place = node.label.as_ref().map(|label| format!("{label}: ")).unwrap_or_default();
-                let message = format!("{place}the size {symbol} must lie between {} and {}", symbol.lowest(), symbol.highest());
-                self.steps.push(Step::Bind { symbol: symbol.clone(), source, message: Arc::from(message) });
+                let place = node
+                    .label
+                    .as_ref()
+                    .map(|label| format!("{label}: "))
+                    .unwrap_or_default();
+                let message = format!(
+                    "{place}the size {symbol} must lie between {} and {}",
+                    symbol.lowest(),
+                    symbol.highest()
+                );
+                self.steps.push(Step::Bind {
+                    symbol: symbol.clone(),
+                    source,
+                    message: Arc::from(message),
+                });
             }
-            Op::Parameter(_) | Op::Constant(_) | Op::Dims { .. } | Op::Iota { .. } | Op::View(_) | Op::Result(_) | Op::Require { .. } => {}
+            Op::Parameter(_)
+            | Op::Constant(_)
+            | Op::Dims { .. }
+            | Op::Iota { .. }
+            | Op::View(_)
+            | Op::Result(_)
+            | Op::Require { .. } => {}
         }
     }
 
@@ -166,14 +265,33 @@ impl<'a> Lowering<'a> {
         Inliner::new(self.analysis, &self.locations)
     }
 
-    fn launch(&mut self, Fused { kernel, buffers, labels }: Fused) {
+    fn launch(
+        &mut self,
+        Fused {
+            kernel,
+            buffers,
+            labels,
+        }: Fused,
+    ) {
         if kernel.axes.iter().any(|axis| *axis.highest() == -1) {
             return;
         }
         let traffic = kernel.traffic(|buffer| self.buffers[buffers[buffer]].bytes.clone());
         let [tasks, cycles, operations] = [Dim::ZERO; 3];
-        let (kernel, buffers) = (self.library.add(kernel), buffers.into_iter().map(Place::Heap).collect());
-        self.steps.push(Step::Launch(Launch { kernel, buffers, sizes: Vec::new(), tasks, cycles, operations, traffic, labels }));
+        let (kernel, buffers) = (
+            self.library.add(kernel),
+            buffers.into_iter().map(Place::Heap).collect(),
+        );
+        self.steps.push(Step::Launch(Launch {
+            kernel,
+            buffers,
+            sizes: Vec::new(),
+            tasks,
+            cycles,
+            operations,
+            traffic,
+            labels,
+        }));
     }
 
     /// Writes `value` to `destination`, unless it is there already. `cause` names the step.
@@ -189,7 +307,11 @@ impl<'a> Lowering<'a> {
 
     /// Copies a value to a buffer that it fills.
     fn deliver(&mut self, value: Value, destination: &Location) {
-        self.reserve(destination.buffer, self.analysis.graph.ty(value).bytes(), Dim::ZERO);
+        self.reserve(
+            destination.buffer,
+            self.analysis.graph.ty(value).bytes(),
+            Dim::ZERO,
+        );
         self.copy(value, destination, None);
     }
 
@@ -197,7 +319,12 @@ impl<'a> Lowering<'a> {
         let mut inliner = self.inliner();
         let index = inliner.iterate(&ty.shape);
         let element = inliner.load(source, &index, ty.dtype);
-        self.launch(inliner.finish(destination.buffer, destination.offset(&index).into(), element, Action::Write));
+        self.launch(inliner.finish(
+            destination.buffer,
+            destination.offset(&index).into(),
+            element,
+            Action::Write,
+        ));
     }
 
     /// An address that holds a scalar.
@@ -220,16 +347,30 @@ impl<'a> Lowering<'a> {
             let Padding { before, after } = &paddings[axis];
             let gap = before + &inside[axis];
             // Borders of equal thickness are filled together, as two steps of one more axis.
-            let sides = if before == after { vec![(Dim::ZERO, before, 2)] } else { vec![(Dim::ZERO, before, 1), (gap.clone(), after, 1)] };
+            let sides = if before == after {
+                vec![(Dim::ZERO, before, 2)]
+            } else {
+                vec![(Dim::ZERO, before, 1), (gap.clone(), after, 1)]
+            };
             for (first, thickness, copies) in sides {
                 (start[axis], shape[axis]) = (first, thickness.clone());
                 let mut inliner = self.inliner();
                 let side = inliner.iterate(&[copies.into()]).remove(0);
-                let mut index: Vec<Dim> = inliner.iterate(&shape).iter().zip(&start).map(|(position, start)| position + start).collect();
+                let mut index: Vec<Dim> = inliner
+                    .iterate(&shape)
+                    .iter()
+                    .zip(&start)
+                    .map(|(position, start)| position + start)
+                    .collect();
                 index[axis] = &index[axis] + side * &gap;
                 let element = inliner.value(fill, &[]);
                 inliner.label(pad);
-                self.launch(inliner.finish(location.buffer, location.offset(&index).into(), element, Action::Write));
+                self.launch(inliner.finish(
+                    location.buffer,
+                    location.offset(&index).into(),
+                    element,
+                    Action::Write,
+                ));
             }
             (start[axis], shape[axis]) = (before.clone(), inside[axis].clone());
         }

@@ -12,24 +12,43 @@ impl Lowering<'_> {
     /// Gives the stored values of a region their locations, users first.
     pub(super) fn locate(&mut self, region: &Region, sinks: &[(Value, Location)]) {
         let (graph, fusion) = (self.analysis.graph, &self.analysis.fusion);
-        let Some(&member) = region.nodes.first() else { return };
+        let Some(&member) = region.nodes.first() else {
+            return;
+        };
         for &value in &region.nodes {
             if let Op::Loop(repeat) = &graph[value].op {
                 self.locate_carried(value, repeat);
             }
         }
-        sinks.iter().for_each(|(value, location)| self.try_to_place(*value, location, member));
-        for &value in region.nodes.iter().rev().filter(|&&value| fusion.is_stored(value)) {
+        sinks
+            .iter()
+            .for_each(|(value, location)| self.try_to_place(*value, location, member));
+        for &value in region
+            .nodes
+            .iter()
+            .rev()
+            .filter(|&&value| fusion.is_stored(value))
+        {
             let node = &graph[value];
             if let Op::Write(state) = node.op {
                 self.locate_written(value, state);
             } else if let Op::Constant(array) = &node.op {
-                self.locations[value.index()] = Some(self.row_major(Storage::Constant(array.clone()), &node.ty));
-            } else if self.locations[value.index()].is_none() && node.op.gives_tensor() && !matches!(node.op, Op::Read(_)) {
+                self.locations[value.index()] =
+                    Some(self.row_major(Storage::Constant(array.clone()), &node.ty));
+            } else if self.locations[value.index()].is_none()
+                && node.op.gives_tensor()
+                && !matches!(node.op, Op::Read(_))
+            {
                 let buffer = self.buffer(self.temporary_storage(&node.ty), &node.ty);
-                self.locations[value.index()] = Some(Location::dense(buffer, &node.ty.shape, &self.analysis.layouts.order(graph, value)));
+                self.locations[value.index()] = Some(Location::dense(
+                    buffer,
+                    &node.ty.shape,
+                    &self.analysis.layouts.order(graph, value),
+                ));
             }
-            self.pieces(value).iter().for_each(|(piece, location)| self.try_to_place(*piece, location, member));
+            self.pieces(value)
+                .iter()
+                .for_each(|(piece, location)| self.try_to_place(*piece, location, member));
         }
     }
 
@@ -37,13 +56,27 @@ impl Lowering<'_> {
     pub(super) fn pieces(&self, value: Value) -> Vec<(Value, Location)> {
         let (graph, node) = (self.analysis.graph, &self.analysis.graph[value]);
         let shifted = |piece: Value, start: &[Dim]| {
-            let shift = |index: Vec<Dim>| index.iter().zip(start).map(|(position, start)| position + start).collect();
+            let shift = |index: Vec<Dim>| {
+                index
+                    .iter()
+                    .zip(start)
+                    .map(|(position, start)| position + start)
+                    .collect()
+            };
             (piece, self.location(value).part(graph.shape(piece), shift))
         };
         if let Op::Pad(paddings) = &node.op {
-            return vec![shifted(node.operands[0], &paddings.iter().map(|padding| padding.before.clone()).collect::<Vec<_>>())];
+            return vec![shifted(
+                node.operands[0],
+                &paddings
+                    .iter()
+                    .map(|padding| padding.before.clone())
+                    .collect::<Vec<_>>(),
+            )];
         }
-        let Op::Concat { axis } = node.op else { return Vec::new() };
+        let Op::Concat { axis } = node.op else {
+            return Vec::new();
+        };
         let mut start = vec![Dim::ZERO; node.ty.rank()];
         let next = |&piece: &Value| {
             let located = shifted(piece, &start);
@@ -57,8 +90,11 @@ impl Lowering<'_> {
     /// `neighbour` and has no home yet.
     pub(super) fn try_to_place(&mut self, mut value: Value, location: &Location, neighbour: Value) {
         let (graph, uses) = (self.analysis.graph, &self.analysis.uses);
-        let exists_early = matches!(self.buffers[location.buffer].storage, Storage::Fixed(_) | Storage::Scratch)
-            && location.is_known(|symbol| self.given.contains(symbol) || self.counters.contains(symbol));
+        let exists_early = matches!(
+            self.buffers[location.buffer].storage,
+            Storage::Fixed(_) | Storage::Scratch
+        ) && location
+            .is_known(|symbol| self.given.contains(symbol) || self.counters.contains(symbol));
         let mut location = location.clone();
         while let Some(undo) = undo_view(graph, value) {
             let (shape, source) = (graph.shape(value), graph[value].operands[0]);
@@ -66,13 +102,18 @@ impl Lowering<'_> {
             if graph.ty(source).size() != graph.ty(value).size() {
                 return;
             }
-            location = location.part(graph.shape(source), |index| undo.source_index(shape, &index));
+            location = location.part(graph.shape(source), |index| {
+                undo.source_index(shape, &index)
+            });
             value = source;
         }
         let movable = self.analysis.fusion.is_stored(value)
             && self.locations[value.index()].is_none()
             && uses.region(value) == uses.region(neighbour)
-            && !matches!(graph[value].op, Op::Constant(_) | Op::Read(_) | Op::Entropy(_));
+            && !matches!(
+                graph[value].op,
+                Op::Constant(_) | Op::Read(_) | Op::Entropy(_)
+            );
         if exists_early && movable && self.suits(value, &location) {
             self.locations[value.index()] = Some(location);
         }
@@ -80,12 +121,25 @@ impl Lowering<'_> {
 
     /// Whether `value` is as cheap to write and read at `location` as in a buffer of its own.
     fn suits(&self, value: Value, location: &Location) -> bool {
-        let Analysis { graph, uses, fusion, layouts, .. } = self.analysis;
+        let Analysis {
+            graph,
+            uses,
+            fusion,
+            layouts,
+            ..
+        } = self.analysis;
         let shape = graph.shape(value);
-        let Some(strides) = location.strides(shape) else { return false };
-        let innermost = layouts.order(graph, value).into_iter().rfind(|&axis| shape[axis] != 1);
+        let Some(strides) = location.strides(shape) else {
+            return false;
+        };
+        let innermost = layouts
+            .order(graph, value)
+            .into_iter()
+            .rfind(|&axis| shape[axis] != 1);
         // A loop nest transposes as it goes; a register tile cannot.
-        let transposes = !fusion.anchors.contains_key(&value) && uses.users(value).len() <= 1 && matches!(graph[value].op, Op::Map(_));
+        let transposes = !fusion.anchors.contains_key(&value)
+            && uses.users(value).len() <= 1
+            && matches!(graph[value].op, Op::Map(_));
         transposes || innermost.is_none_or(|axis| strides[axis] == 1)
     }
 }
