@@ -8,10 +8,7 @@ use crate::wide::{Wide, widely};
 
 pub fn pad(x: &Tensor, fill: &Tensor, before: &[usize], shape: &[usize]) -> Fallible<Tensor> {
     let mut writer = Writer::new(x.dtype(), shape)?;
-    let fill = [fill.first()];
-    for _ in 0..shape.iter().product() {
-        writer.write(&fill);
-    }
+    writer.fill(fill.first());
     let (mut start, mut axes) = (0, row_major(shape));
     for ((axis, inner), &before) in axes.iter_mut().zip(&x.axes).zip(before) {
         start += axis.step * before as isize;

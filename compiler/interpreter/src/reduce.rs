@@ -32,9 +32,7 @@ fn fold_lines<W: Wide>(
     let dtype = x.dtype();
     let mut writer = Writer::new(dtype, shape)?;
     if length == 0 {
-        for _ in 0..shape.iter().product() {
-            writer.write(&[monoid.identity(dtype)]);
-        }
+        writer.fill(monoid.identity(dtype));
     }
     let identity = W::decode(dtype, monoid.identity(dtype));
     let mut total = identity;

@@ -156,7 +156,9 @@ impl Tensor {
                 if run.step == 1 {
                     writer.append(source[run.start..][..run.length].as_flattened());
                 } else {
-                    writer.bytes.extend(run.positions().flat_map(|position| source[position]));
+                    for (slot, position) in writer.grow(run.length).iter_mut().zip(run.positions()) {
+                        *slot = source[position];
+                    }
                 }
             }
         });
@@ -290,10 +292,28 @@ impl Writer {
 
     /// Appends the low bytes of each word.
     pub fn write(&mut self, bits: &[u64]) {
-        with_size!(self.dtype, SIZE => self.bytes.extend(bits.iter().flat_map(|word| {
-            let bytes = word.to_le_bytes();
-            std::array::from_fn::<u8, SIZE, _>(|index| bytes[index])
-        })))
+        with_size!(self.dtype, SIZE => {
+            for (slot, word) in self.grow::<SIZE>(bits.len()).iter_mut().zip(bits) {
+                *slot = *word.to_le_bytes().first_chunk().expect("a word holds an element");
+            }
+        })
+    }
+
+    /// Appends `count` zeroed elements, for the caller to fill.
+    fn grow<const SIZE: usize>(&mut self, count: usize) -> &mut [[u8; SIZE]] {
+        let start = self.bytes.len();
+        self.bytes.resize(start + count * SIZE, 0);
+        self.bytes[start..].as_chunks_mut().0
+    }
+
+    /// Fills the whole tensor, of which nothing was written yet, with one element.
+    pub fn fill(&mut self, bits: u64) {
+        let size = self.shape.iter().product::<usize>() * self.dtype.size();
+        self.write(&[bits][..size.min(1)]);
+        while self.bytes.len() < size {
+            let length = self.bytes.len();
+            self.bytes.extend_from_within(..length.min(size - length));
+        }
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
@@ -329,8 +349,11 @@ impl Writer {
 /// A tensor whose bit patterns are a function of the row-major position.
 pub fn generate(dtype: DType, shape: &[usize], element: &dyn Fn(usize) -> u64) -> Fallible<Tensor> {
     let mut writer = Writer::new(dtype, shape)?;
-    for position in 0..shape.iter().product() {
-        writer.write(&[element(position)]);
+    let size: usize = shape.iter().product();
+    for start in (0..size).step_by(BLOCK) {
+        writer.write(&Vec::from_iter(
+            (start..size.min(start + BLOCK)).map(element),
+        ));
     }
     Ok(writer.finish())
 }
