@@ -6,6 +6,7 @@ mod layout;
 mod library;
 mod lower;
 mod memory;
+mod totals;
 mod uses;
 
 use tensorlift_graph::Graph;
@@ -32,6 +33,7 @@ struct Analysis<'a> {
 
 /// Plans every entry point of `graph` for `target`.
 pub fn plan(graph: &Graph, target: &Target) -> Result<Program, PlanError> {
+    let graph = &*totals::split_all(graph);
     let uses = Uses::of(graph);
     let analysis = Analysis {
         graph,
