@@ -40,8 +40,8 @@ enum Demand {
 #[derive(Default)]
 struct Group {
     nodes: usize,
-    /// Where the operands of its reductions are read. They all fold the same rows.
-    rows: Option<Path>,
+    /// Where the operands of its reductions are read, and the rows that they all fold.
+    rows: Option<(Path, Rows)>,
 }
 
 struct Grower<'a> {
@@ -190,10 +190,10 @@ impl Grower<'_> {
         let computed_once = self.paths.reads_once(path)
             || statistic.is_some_and(|rows| self.paths.repeats_along(path, rows));
         if let Op::Reduce { .. } = node.op {
-            let body = self.paths.enter_rows(path, statistic?);
+            let rows = (self.paths.enter_rows(path, statistic?), statistic?.clone());
             let fits = computed_once
-                && self.paths.reads_once(body)
-                && *group.rows.get_or_insert(body) == body;
+                && self.paths.reads_once(rows.0)
+                && *group.rows.get_or_insert(rows.clone()) == rows;
             fits.then_some(())?;
         } else {
             (computed_once && matches!(node.op, Op::Map(_) | Op::Gather { .. })).then_some(())?;
@@ -219,7 +219,7 @@ impl Grower<'_> {
                     .as_ref()
                     .expect("a reduction is a statistic");
                 let body = self.paths.enter_rows(path, rows);
-                self.groups.entry(root).or_default().rows = Some(body);
+                self.groups.entry(root).or_default().rows = Some((body, rows.clone()));
                 Some(body)
             }
             Op::Gather { .. } => {
