@@ -217,10 +217,11 @@ impl Attention {
         } else {
             any_key
         };
+        // Weights of zero still turn a value that is not finite into NaN.
+        let scale = generator.map(Scalar::Select, &[valid, scale, zero]);
         each_output(generator, &|generator, at| {
             let sum = generator.load(rows.outputs, at, F32);
-            let mean = generator.map(Scalar::Mul, &[sum, scale]);
-            generator.map(Scalar::Select, &[valid, mean, zero])
+            generator.map(Scalar::MulAdd, &[sum, scale, zero])
         });
     }
 
@@ -298,19 +299,29 @@ impl Attention {
             let shifted = generator.not_positive(shifted);
             generator.map(Scalar::Exp, &[shifted])
         };
+        // Under a guard a NaN spoils only the total, so the sums show whether the values are finite.
+        let guard = |generator: &mut Generator, weight| {
+            if !self.guarded {
+                return weight;
+            }
+            let zero = generator.number(0.0, F32, generator.lanes);
+            let positive = generator.map(Scalar::Less, &[zero, weight]);
+            generator.map(Scalar::Select, &[positive, weight, zero])
+        };
         let zero = generator.number(0.0, F32, generator.width());
         let added = generator.variable(zero);
         generator.repeat(&keys.length, |generator, row| {
             let score = generator.load(rows.weights, &rows.at(&row), F32);
             let weight = weight(generator, score);
-            generator.store(rows.weights, &rows.at(&row), weight);
+            let kept = guard(generator, weight);
+            generator.store(rows.weights, &rows.at(&row), kept);
             generator.update(added, Scalar::Add, &[weight]);
         });
         let decay = weight(generator, earlier_peak);
         let (earlier, added) = (generator.read(total), generator.read(added));
         let new = generator.map(Scalar::MulAdd, &[earlier, decay, added]);
         generator.assign(total, new);
-        decay
+        guard(generator, decay)
     }
 
     /// Adds a block of weighted values to the outputs.
