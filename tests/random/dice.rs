@@ -1,0 +1,86 @@
+//! Seeded choices, and arrays of random elements.
+
+use tensorlift_array::{Array, DType};
+
+/// SplitMix64, so that a seed means the same graph on every machine and with every dependency.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn word(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ (mixed >> 31)
+    }
+
+    pub fn below(&mut self, limit: usize) -> usize {
+        (self.word() % limit as u64) as usize
+    }
+
+    pub fn one_in(&mut self, chances: usize) -> bool {
+        self.below(chances) == 0
+    }
+
+    pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+        items[self.below(items.len())].clone()
+    }
+
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        for end in 1..items.len() {
+            items.swap(end, self.below(end + 1));
+        }
+    }
+
+    /// From -1 to 1.
+    pub fn signed(&mut self) -> f64 {
+        (self.word() >> 11) as f64 / (1_u64 << 52) as f64 - 1.0
+    }
+
+    /// Mostly small, and otherwise around the width of a vector or a tile.
+    pub fn extent(&mut self, most: usize) -> usize {
+        let wide = self.pick(&[4, 6, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 96, 128, 256]);
+        let extent = match self.below(24) {
+            0 => 0,
+            1..10 => 1 + self.below(5),
+            10..16 => wide,
+            _ => wide - 1 + self.below(3),
+        };
+        if extent <= most {
+            extent
+        } else {
+            1 + self.below(most.max(1))
+        }
+    }
+
+    /// With `special`, a few elements are NaN, infinite, extreme or a negative zero.
+    pub fn array(&mut self, dtype: DType, shape: &[usize], special: bool) -> Array {
+        let size: usize = shape.iter().product();
+        let (coarse, rarity) = (self.one_in(3), self.pick(&[4, 16, size.max(1)]));
+        let element = |_| match (special && self.one_in(rarity), dtype.integer_range()) {
+            (_, _) if dtype == DType::Bool => self.word() & 1,
+            (true, Some((min, max))) => {
+                let any = self.word();
+                self.pick(&[min as u64, max as u64, u64::MAX, any, any])
+            }
+            (false, Some(_)) if dtype.size() == 1 && !coarse => self.word(),
+            (false, Some((min, _))) => (self.below(15) as i128 - 3).max(min) as u64,
+            (true, None) => {
+                let infinity = f64::INFINITY;
+                dtype.encode(self.pick(&[
+                    f64::NAN,
+                    infinity,
+                    -infinity,
+                    -0.0,
+                    0.0,
+                    100.0,
+                    -100.0,
+                    3e9,
+                    1e-9,
+                ]))
+            }
+            (false, None) if coarse => dtype.encode(self.below(13) as f64 / 2.0 - 3.0),
+            (false, None) => dtype.encode(2.0 * self.signed()),
+        };
+        Array::from_bits(dtype, shape, (0..size).map(element)).unwrap()
+    }
+}

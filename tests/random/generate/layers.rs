@@ -1,0 +1,292 @@
+//! Steps that spell out the layers of neural networks.
+
+use tensorlift_graph::{DType, Dim, Monoid, Op, Scalar, Type, Value, Window};
+
+use super::Generator;
+use super::primitives::{convolve_with, factor, make_room, window};
+
+/// The usual operand if it has one of these ranks, and otherwise a new one.
+fn features(generator: &mut Generator, ranks: &[usize]) -> Option<Value> {
+    let x = generator.operand()?;
+    if !ranks.contains(&generator.graph.ty(x).rank()) {
+        let rank = generator.dice.pick(ranks);
+        let mut shape = vec![generator.extent(3)];
+        shape.extend(generator.extents(rank - 1, generator.budget / generator.room(&shape)));
+        return generator.variable(DType::F32, &shape);
+    }
+    if generator.graph.dtype(x).is_float() {
+        Some(x)
+    } else {
+        generator.cast(x, DType::F32)
+    }
+}
+
+/// Combines `x` with a constant that varies along `axis`.
+fn per_channel(
+    generator: &mut Generator,
+    function: Scalar,
+    x: Value,
+    axis: usize,
+) -> Option<Value> {
+    let Type { dtype, shape } = generator.graph.ty(x).clone();
+    let mut small = vec![Dim::ONE; shape.len()];
+    small[axis] = shape[axis].clone();
+    let constant = generator.constant(dtype, &small)?;
+    generator.combine(function, x, constant)
+}
+
+fn activation(generator: &mut Generator, x: Value) -> Option<Value> {
+    match generator.dice.below(7) {
+        0 => generator.map(Scalar::Tanh, &[x]),
+        1 => {
+            let gate = generator.map(Scalar::Sigmoid, &[x])?;
+            generator.map(Scalar::Mul, &[x, gate])
+        }
+        2 => {
+            let scaled = generator.map_with(Scalar::Div, x, std::f64::consts::SQRT_2)?;
+            let erf = generator.map(Scalar::Erf, &[scaled])?;
+            let gate = generator.map_with(Scalar::Add, erf, 1.0)?;
+            generator.map(Scalar::Mul, &[x, gate])
+        }
+        _ => generator.map_with(Scalar::Max, x, 0.0),
+    }
+}
+
+/// Some of a bias, batch norm, a residual and an activation. Values on the way may get other users.
+fn epilogue(generator: &mut Generator, product: Value, axis: usize) -> Option<Value> {
+    let mut x = if generator.graph.dtype(product).is_float() {
+        product
+    } else {
+        generator.cast(product, DType::F32)?
+    };
+    for stage in 0..4 {
+        if generator.dice.one_in(10) {
+            generator.pool.push(x);
+        }
+        x = match (stage, generator.dice.below(4)) {
+            (0, 1..) => per_channel(generator, Scalar::Add, x, axis),
+            (1, 0) => [Scalar::Sub, Scalar::Mul, Scalar::Add]
+                .into_iter()
+                .try_fold(x, |x, function| per_channel(generator, function, x, axis)),
+            (2, 0) => {
+                let residual = generator.like(generator.graph.dtype(x), &generator.shape(x))?;
+                generator.map(Scalar::Add, &[residual, x])
+            }
+            (3, 1..) => activation(generator, x),
+            _ => Some(x),
+        }?;
+    }
+    Some(x)
+}
+
+/// `x`, or now and then its rounding to bytes.
+fn maybe_quantized(generator: &mut Generator, x: Value) -> Option<Value> {
+    if !generator.dice.one_in(7) {
+        return Some(x);
+    }
+    let (scaled, dtype) = (
+        generator.map_with(Scalar::Mul, x, 64.0)?,
+        generator.dice.pick(&[DType::U8, DType::I8]),
+    );
+    generator.cast(scaled, dtype)
+}
+
+pub fn convolution(generator: &mut Generator) -> Option<Value> {
+    let x = features(generator, &[4, 4, 4, 4, 4, 3, 3, 5])?;
+    let x = maybe_quantized(generator, x)?;
+    let product = convolve_with(generator, x, Generator::constant)?;
+    epilogue(generator, product, 1)
+}
+
+pub fn linear(generator: &mut Generator) -> Option<Value> {
+    let x = features(generator, &[2, 2, 3, 3, 4])?;
+    let (x, shape) = (maybe_quantized(generator, x)?, generator.shape(x));
+    let (depth, outer) = shape.split_last()?;
+    let columns =
+        generator.extent(4 * generator.budget / generator.room(outer).max(generator.cap(depth)));
+    let dtype = Some(generator.graph.dtype(x))
+        .filter(|dtype| dtype.is_float())
+        .unwrap_or(DType::I8);
+    let weights = factor(
+        generator,
+        dtype,
+        &[depth.clone(), columns],
+        Generator::constant,
+    )?;
+    let product = generator.add(Op::Contract, &[x, weights])?;
+    epilogue(generator, product, outer.len())
+}
+
+fn fold(generator: &mut Generator, monoid: Monoid, x: Value, axes: &[usize]) -> Option<Value> {
+    let axes = axes.to_vec();
+    generator.add(Op::Reduce { monoid, axes }, &[x])
+}
+
+fn mean(generator: &mut Generator, x: Value, axes: &[usize]) -> Option<Value> {
+    let (sum, shape) = (fold(generator, Monoid::Sum, x, axes)?, generator.shape(x));
+    let values = vec![axes.iter().map(|&axis| &shape[axis]).product()];
+    let ty = Type::new(DType::I64, vec![1; shape.len()]);
+    let count = generator.add(Op::Dims { ty, values }, &[])?;
+    let count = generator.cast(count, generator.graph.dtype(x))?;
+    generator.combine(Scalar::Div, sum, count)
+}
+
+/// An operand, and axes to normalise over: usually the last.
+fn rows(generator: &mut Generator) -> Option<(Value, Vec<usize>)> {
+    let x = features(generator, &[2, 3, 4])?;
+    let rank = generator.graph.ty(x).rank();
+    let axis = generator.dice.below(rank);
+    Some((
+        x,
+        generator.dice.pick(&[
+            vec![rank - 1],
+            vec![rank - 1],
+            vec![axis],
+            (axis..rank).collect(),
+        ]),
+    ))
+}
+
+fn softmax_over(
+    generator: &mut Generator,
+    x: Value,
+    axes: &[usize],
+    logarithm: bool,
+) -> Option<Value> {
+    let peak = fold(generator, Monoid::Max, x, axes)?;
+    let shifted = generator.combine(Scalar::Sub, x, peak)?;
+    let weights = generator.map(Scalar::Exp, &[shifted])?;
+    let sum = fold(generator, Monoid::Sum, weights, axes)?;
+    if generator.dice.one_in(10) {
+        generator
+            .pool
+            .push(generator.dice.pick(&[x, peak, weights, sum]));
+    }
+    if logarithm {
+        let offset = generator.map(Scalar::Log, &[sum])?;
+        return generator.combine(Scalar::Sub, shifted, offset);
+    }
+    generator.combine(Scalar::Div, weights, sum)
+}
+
+pub fn softmax(generator: &mut Generator) -> Option<Value> {
+    let ((x, axes), logarithm) = (rows(generator)?, generator.dice.one_in(4));
+    softmax_over(generator, x, &axes, logarithm)
+}
+
+pub fn normalize(generator: &mut Generator) -> Option<Value> {
+    let (mut x, axes) = rows(generator)?;
+    if !generator.dice.one_in(4) {
+        let centre = mean(generator, x, &axes)?;
+        x = generator.combine(Scalar::Sub, x, centre)?;
+    }
+    let squares = generator.map(Scalar::Mul, &[x, x])?;
+    let variance = mean(generator, squares, &axes)?;
+    let variance = generator.map_with(Scalar::Add, variance, 0.001)?;
+    let deviation = generator.map(Scalar::Sqrt, &[variance])?;
+    let x = generator.combine(Scalar::Div, x, deviation)?;
+    let x = per_channel(generator, Scalar::Mul, x, axes[0])?;
+    epilogue(generator, x, axes[0])
+}
+
+pub fn attention(generator: &mut Generator) -> Option<Value> {
+    let x = features(generator, &[3])?;
+    let (dtype, [batch, length, width]) = (
+        generator.graph.dtype(x),
+        <[Dim; 3]>::try_from(generator.shape(x)).ok()?,
+    );
+    let heads = Some(generator.dice.pick(&[2, 3, 4]))
+        .filter(|&heads| width.modulo(heads) == 0)
+        .unwrap_or(1);
+    let keys = if generator.dice.one_in(2) {
+        length.clone()
+    } else {
+        generator.extent(70)
+    };
+    let mut split = |source: Option<Value>, length: &Dim, order: [usize; 4]| {
+        let source = source
+            .or_else(|| generator.like(dtype, &[batch.clone(), length.clone(), width.clone()]))?;
+        let split = generator.reshape(
+            source,
+            &[
+                batch.clone(),
+                length.clone(),
+                heads.into(),
+                width.floor_div(heads),
+            ],
+        )?;
+        generator.permute(split, &order)
+    };
+    let query = split(Some(x), &length, [0, 2, 1, 3])?;
+    let (key, value) = (
+        split(None, &keys, [0, 2, 3, 1])?,
+        split(None, &keys, [0, 2, 1, 3])?,
+    );
+    let mut scores = generator.add(Op::Contract, &[query, key])?;
+    let (scale, shape) = (
+        generator.dice.pick(&[Scalar::Mul, Scalar::Div]),
+        generator.shape(scores),
+    );
+    scores = generator.map_with(scale, scores, 1.7)?;
+    let masked = generator.dice.pick(&[f64::NEG_INFINITY, -10_000.0]);
+    scores = match generator.dice.below(3) {
+        0 => generator
+            .like(dtype, &shape)
+            .and_then(|bias| generator.map(Scalar::Add, &[scores, bias]))?,
+        1 => {
+            let (keep, masked) = (
+                generator.like(DType::Bool, &shape)?,
+                generator.fill(dtype, &shape, masked)?,
+            );
+            generator.map(Scalar::Select, &[keep, scores, masked])?
+        }
+        _ => scores,
+    };
+    let mut weights = softmax_over(generator, scores, &[3], false)?;
+    if generator.dice.one_in(4) {
+        let (is_number, zero) = (
+            generator.map(Scalar::Equal, &[weights; 2])?,
+            generator.fill(dtype, &shape, 0.0)?,
+        );
+        weights = generator.map(Scalar::Select, &[is_number, weights, zero])?;
+    }
+    let mixed = generator.add(Op::Contract, &[weights, value])?;
+    let joined = generator.permute(mixed, &[0, 2, 1, 3])?;
+    generator.reshape(joined, &[batch, length, width])
+}
+
+pub fn pooling(generator: &mut Generator) -> Option<Value> {
+    let (x, window) = (features(generator, &[4])?, window(generator));
+    let windows = vec![Window::UNIT, Window::UNIT, window.clone(), window];
+    let (monoid, fill) = generator.dice.pick(&[
+        (Monoid::Max, f64::NEG_INFINITY),
+        (Monoid::Max, 0.0),
+        (Monoid::Sum, 0.0),
+    ]);
+    let padded = make_room(generator, x, &windows, fill)?;
+    generator.add(Op::Pool { monoid, windows }, &[padded])
+}
+
+/// Scales each channel by a function of its mean.
+pub fn gate(generator: &mut Generator) -> Option<Value> {
+    let x = features(generator, &[4])?;
+    let average = mean(generator, x, &[2, 3])?;
+    if generator.dice.one_in(3) {
+        return Some(average);
+    }
+    let gate = generator.map(Scalar::Sigmoid, &[average])?;
+    generator.combine(Scalar::Mul, x, gate)
+}
+
+pub fn one_hot(generator: &mut Generator) -> Option<Value> {
+    let [count, classes, columns] = [0; 3].map(|_| generator.extent(17));
+    let labels = generator.iota(&[Dim::ONE, classes.clone()])?;
+    let indices = generator.variable(generator.graph.dtype(labels), &[count.clone(), Dim::ONE])?;
+    let indices = generator.broadcast(indices, &[count, classes.clone()])?;
+    let hot = generator.combine(Scalar::Equal, indices, labels)?;
+    let (hot, table) = (
+        generator.cast(hot, DType::F32)?,
+        generator.constant(DType::F32, &[classes, columns])?,
+    );
+    generator.add(Op::Contract, &[hot, table])
+}

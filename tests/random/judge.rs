@@ -1,0 +1,174 @@
+//! Decides whether results are those of the unoptimised interpreter.
+
+use tensorlift_array::{Array, DType};
+use tensorlift_graph::Graph;
+use tensorlift_interpreter::{Error, Interpreter};
+
+use crate::case::Call;
+use crate::noise::disturb;
+
+/// How many disturbed runs may be tried to explain a difference.
+const MAX_RUNS: usize = 48;
+
+/// A difference may be this many times one that a disturbed run showed.
+const MARGIN: f64 = 8.0;
+
+/// The outputs of a call, or why it failed.
+pub type Outcome = Result<Vec<Array>, String>;
+
+pub struct Judge<'a> {
+    graph: &'a Graph,
+    pub inputs: Vec<Vec<Array>>,
+    expected: Vec<Outcome>,
+    /// Made when they are first needed.
+    disturbed: Vec<Vec<Outcome>>,
+}
+
+/// Makes the calls in turn, on one set of states.
+pub fn interpret(graph: &Graph, inputs: &[Vec<Array>]) -> Vec<Result<Vec<Array>, Error>> {
+    let mut interpreter = Interpreter::new(graph.clone());
+    inputs
+        .iter()
+        .map(|inputs| interpreter.run(0, inputs))
+        .collect()
+}
+
+pub fn outcomes(results: Vec<Result<Vec<Array>, Error>>) -> Vec<Outcome> {
+    results
+        .into_iter()
+        .map(|result| result.map_err(|error| error.to_string()))
+        .collect()
+}
+
+impl<'a> Judge<'a> {
+    /// Fails if the graph lacks a check that it needs.
+    pub fn new(graph: &'a Graph) -> Result<Judge<'a>, String> {
+        graph.verify().map_err(|error| error.0)?;
+        let inputs: Vec<_> = Call::all(graph)
+            .iter()
+            .map(|call| call.inputs(graph))
+            .collect();
+        let results = interpret(graph, &inputs);
+        let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+        if let Some(error) = errors.find(|error| !matches!(error, Error::Check { .. })) {
+            return Err(error.to_string());
+        }
+        Ok(Judge {
+            graph,
+            inputs,
+            expected: outcomes(results),
+            disturbed: Vec::new(),
+        })
+    }
+
+    /// Describes the first difference that rounding does not explain.
+    pub fn compare(&mut self, found: &[Outcome]) -> Result<(), String> {
+        for (call, (expected, found)) in self.expected.clone().iter().zip(found).enumerate() {
+            // The outputs and positions of the elements that differ.
+            let mut differences = Vec::new();
+            let comparable = has_same_form(expected, found);
+            if let (true, Ok(expected), Ok(found)) = (comparable, expected, found) {
+                for (output, (expected, found)) in expected.iter().zip(found).enumerate() {
+                    let differing = notable_differences(expected, found).into_iter();
+                    differences.extend(differing.map(|(position, a, b)| (output, position, a, b)));
+                }
+            }
+            for run in 0..MAX_RUNS {
+                if comparable && differences.is_empty() {
+                    break;
+                }
+                let disturbed = &self.disturbed(run)[call];
+                if !has_same_form(expected, disturbed) {
+                    // Rounding decides a check or a size, and with it the states from here on.
+                    return Ok(());
+                }
+                differences.retain(|&(output, position, expected, found)| {
+                    let array = &disturbed.as_ref().unwrap()[output];
+                    let moved = distance(array, expected, element(array, position));
+                    moved.map(|moved| MARGIN * moved) < distance(array, expected, found)
+                });
+            }
+            if !comparable {
+                return Err(format!(
+                    "call {call} must give {expected:?}, found {found:?}"
+                ));
+            }
+            if let (Some(&(output, position, a, b)), Ok(arrays)) = (differences.first(), expected) {
+                let (array, count) = (&arrays[output], differences.len());
+                let (a, b, shape) = (
+                    array.dtype().decode(a),
+                    array.dtype().decode(b),
+                    array.shape(),
+                );
+                return Err(format!(
+                    "call {call}, output {output}: element {position} of {shape:?} must be {a:?}, found {b:?} ({count} differ)"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn disturbed(&mut self, run: usize) -> &[Outcome] {
+        if run == self.disturbed.len() {
+            self.disturbed.push(outcomes(interpret(
+                &disturb(self.graph, run as u64),
+                &self.inputs,
+            )));
+        }
+        &self.disturbed[run]
+    }
+}
+
+/// Positions and bit patterns. A few last places of a typical element need no explanation.
+fn notable_differences(expected: &Array, found: &Array) -> Vec<(usize, u64, u64)> {
+    if expected == found {
+        return Vec::new();
+    }
+    let dtype = expected.dtype();
+    let slack = match dtype {
+        DType::F32 => 16.0 * f64::from(f32::EPSILON),
+        DType::F64 => 16.0 * f64::EPSILON,
+        _ => 0.0,
+    };
+    let sample = expected
+        .bits()
+        .step_by(expected.size() / 64 + 1)
+        .map(|bits| dtype.decode(bits).abs());
+    let mut sample: Vec<f64> = sample.filter(|size| size.is_finite()).collect();
+    sample.sort_by(f64::total_cmp);
+    let typical = sample
+        .get(sample.len().saturating_sub(1) / 2)
+        .copied()
+        .unwrap_or(0.0);
+    let is_notable = |a, b| {
+        let allowed = slack * dtype.decode(a).abs().max(typical);
+        distance(expected, a, b).is_some_and(|gap| !(0.0 < gap && gap < allowed))
+    };
+    let pairs = expected.bits().zip(found.bits()).enumerate();
+    pairs
+        .filter(|&(_, (a, b))| a != b && is_notable(a, b))
+        .map(|(position, (a, b))| (position, a, b))
+        .collect()
+}
+
+/// Whether both fail, or both give arrays of the same types.
+fn has_same_form(a: &Outcome, b: &Outcome) -> bool {
+    let form = |array: &Array| (array.dtype(), array.shape().to_vec());
+    match (a, b) {
+        (Ok(a), Ok(b)) => a.iter().map(form).eq(b.iter().map(form)),
+        _ => a.is_err() && b.is_err(),
+    }
+}
+
+fn element(array: &Array, position: usize) -> u64 {
+    let size = array.dtype().size();
+    let bytes = array.bytes()[position * size..][..size].iter().rev();
+    bytes.fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+}
+
+/// How far apart two elements are, unless they are the same. The two zeros are 0 apart.
+fn distance(like: &Array, a: u64, b: u64) -> Option<f64> {
+    let (x, y) = (like.dtype().decode(a), like.dtype().decode(b));
+    let gap = Some((x - y).abs()).filter(|gap| like.dtype().is_float() && !gap.is_nan());
+    (a != b && !(x.is_nan() && y.is_nan())).then_some(gap.unwrap_or(f64::INFINITY))
+}

@@ -1,0 +1,173 @@
+//! Copies a graph with each float result disturbed by as much as compiled code may differ.
+//!
+//! Running such copies shows how far rounding can move each output, through cancellation, rounding to
+//! integers and comparisons alike. No fixed tolerance could be both tight and free of false alarms.
+
+use tensorlift_graph::{
+    Array, DType, Dim, Graph, Monoid, Movement, Op, Pass, Rebuild, Scalar, Value,
+};
+
+use crate::dice::Dice;
+
+pub fn disturb(graph: &Graph, seed: u64) -> Graph {
+    let (rebuild, dice) = (Rebuild::new(graph), Dice(seed));
+    Disturber { rebuild, dice }.run()
+}
+
+/// The relative error that one operation may have, the smallest normal number and the largest number.
+fn limits(dtype: DType) -> (f64, f64, f64) {
+    let (single_min, single_max) = (f32::MIN_POSITIVE.into(), f32::MAX.into());
+    match dtype {
+        DType::F16 => (1e-3, 6.2e-5, 65504.0),
+        DType::BF16 => (8e-3, single_min, single_max),
+        DType::F32 => (4.0 * f64::from(f32::EPSILON), single_min, single_max),
+        _ => (4.0 * f64::EPSILON, f64::MIN_POSITIVE, f64::MAX),
+    }
+}
+
+struct Disturber<'a> {
+    rebuild: Rebuild<'a>,
+    dice: Dice,
+}
+
+impl<'a> Pass<'a> for Disturber<'a> {
+    fn rebuild(&mut self) -> &mut Rebuild<'a> {
+        &mut self.rebuild
+    }
+
+    fn visit(&mut self, old: Value) {
+        let new = self.copy(old);
+        if self.rebuild.source.dtype(old).is_float() {
+            let disturbed = self.disturb(new);
+            self.rebuild.set(old, disturbed);
+        }
+    }
+}
+
+impl Disturber<'_> {
+    fn disturb(&mut self, value: Value) -> Value {
+        use Scalar::*;
+        let node = self.rebuild.target[value].clone();
+        let (epsilon, tiny, huge) = limits(node.ty.dtype);
+        let own = self.magnitude(value);
+        // What the error is relative to.
+        let scale = match &node.op {
+            Op::Map(
+                Neg | Abs | Floor | Ceil | Trunc | Round | Rem | Select | Cast(_) | Bitcast(_),
+            ) => return value,
+            Op::Map(Min | Max) => return self.either_zero(value),
+            Op::Map(Mul | Div | Sqrt) => own,
+            Op::Map(function @ (Add | Sub | MulAdd)) => {
+                let function = if *function == Sub { Add } else { *function };
+                self.on_magnitudes(Op::Map(function), &node.operands)
+            }
+            Op::Map(_) => self.map_with(Max, own, tiny),
+            Op::Scatter {
+                combine: Some(_), ..
+            } => return self.either_zero(value),
+            Op::Reduce { monoid, .. } | Op::Pool { monoid, .. } | Op::Scan { monoid, .. } => {
+                match monoid {
+                    Monoid::Min | Monoid::Max => return self.either_zero(value),
+                    Monoid::Product => self.map_with(Max, own, tiny),
+                    Monoid::Sum => self.on_magnitudes(node.op.clone(), &node.operands),
+                }
+            }
+            Op::Contract | Op::Convolve(_) => self.on_magnitudes(node.op.clone(), &node.operands),
+            _ => return value,
+        };
+        let (noise, exact) = (
+            self.noise(&node.ty.shape),
+            self.map(Cast(DType::F64), &[value]),
+        );
+        let floored = self.map_with(Max, scale, tiny);
+        let most = self.map_with(Mul, floored, epsilon);
+        let moved = self.map(MulAdd, &[most, noise, exact]);
+        // Terms that are too large together may overflow in one order and not in another.
+        let (safe, wild) = (
+            self.map_with(LessEqual, scale, huge),
+            self.map_with(Mul, noise, f64::INFINITY),
+        );
+        let wild = if self.dice.one_in(2) {
+            wild
+        } else {
+            self.map(Sub, &[wild, wild])
+        };
+        let is_sum = scale != own && !matches!(node.op, Op::Map(Exp | Expm1 | Sinh | Cosh | Pow));
+        let moved = if is_sum {
+            self.map(Select, &[safe, moved, wild])
+        } else {
+            moved
+        };
+        let (finite, nonzero) = (
+            self.map_with(Less, scale, f64::INFINITY),
+            self.map(Cast(DType::Bool), &[scale]),
+        );
+        let (applies, moved) = (
+            self.map(And, &[finite, nonzero]),
+            self.map(Cast(node.ty.dtype), &[moved]),
+        );
+        let result = self.map(Select, &[applies, moved, value]);
+        if matches!(node.op, Op::Map(_)) {
+            result
+        } else {
+            self.either_zero(result)
+        }
+    }
+
+    /// Gives each zero a random sign.
+    fn either_zero(&mut self, value: Value) -> Value {
+        let ty = self.rebuild.target.ty(value).clone();
+        let (noise, is_zero) = (
+            self.noise(&ty.shape),
+            self.map_with(Scalar::Equal, value, 0.0),
+        );
+        let zero = self.map_with(Scalar::Mul, noise, 0.0);
+        let zero = self.map(Scalar::Cast(ty.dtype), &[zero]);
+        self.map(Scalar::Select, &[is_zero, zero, value])
+    }
+
+    /// Numbers from -1 to 1. Now and then all are equal, or all are 0.
+    fn noise(&mut self, shape: &[Dim]) -> Value {
+        let (period, strength) = (
+            self.dice.pick(&[1, 61, 67, 71]),
+            self.dice.pick(&[0.0, 0.25, 1.0, 1.0, 1.0]),
+        );
+        let table = (0..period).map(|_| strength * self.dice.signed()).collect();
+        let table = self.add(Op::Constant(Array::new(&[period], table).unwrap()), &[]);
+        let (dtype, extent) = (DType::I64, shape.iter().product());
+        let positions = self.add(Op::Iota { dtype, extent }, &[]);
+        let positions = self.map_with(Scalar::Rem, positions, period as f64);
+        let flat = self.add(Op::Gather { axis: 0 }, &[table, positions]);
+        self.add(Op::View(Movement::Reshape(shape.to_vec())), &[flat])
+    }
+
+    fn on_magnitudes(&mut self, op: Op, operands: &[Value]) -> Value {
+        let magnitudes: Vec<Value> = operands
+            .iter()
+            .map(|&operand| self.magnitude(operand))
+            .collect();
+        self.add(op, &magnitudes)
+    }
+
+    fn magnitude(&mut self, value: Value) -> Value {
+        let wide = self.map(Scalar::Cast(DType::F64), &[value]);
+        self.map(Scalar::Abs, &[wide])
+    }
+
+    fn map_with(&mut self, function: Scalar, x: Value, number: f64) -> Value {
+        let ty = self.rebuild.target.ty(x).clone();
+        let array =
+            Array::from_bits(ty.dtype, &vec![1; ty.rank()], [ty.dtype.encode(number)]).unwrap();
+        let constant = self.add(Op::Constant(array), &[]);
+        let filled = self.add(Op::View(Movement::Broadcast(ty.shape)), &[constant]);
+        self.map(function, &[x, filled])
+    }
+
+    fn map(&mut self, function: Scalar, operands: &[Value]) -> Value {
+        self.add(Op::Map(function), operands)
+    }
+
+    fn add(&mut self, op: Op, operands: &[Value]) -> Value {
+        self.rebuild.target.add(op, operands, None).unwrap()
+    }
+}
