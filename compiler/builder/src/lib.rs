@@ -43,7 +43,7 @@ pub use random::{Algorithm, Rng};
 pub use sparse::{
     Gradient, IndexedSlices, SparseTensor, as_indexed_slices, as_indexed_slices_list,
 };
-pub use tensor::Tensor;
+pub use tensor::{Tensor, normalize_axis};
 pub use tensorlift_graph::{Array, DType, Dim, Graph, Monoid};
 pub use trace::trace_report;
 pub use variable::{Variable, VariableOptions};

@@ -210,12 +210,12 @@ impl<'g> Tensor<'g> {
     }
 
     /// Runs `body` in `f32` if the elements are shorter floats, so that the result is rounded once.
-    pub(crate) fn widened(self, body: impl FnOnce(Tensor<'g>) -> Tensor<'g>) -> Tensor<'g> {
+    pub fn widened(self, body: impl FnOnce(Tensor<'g>) -> Tensor<'g>) -> Tensor<'g> {
         body(self.wide()).cast(self.dtype())
     }
 
     /// The tensor in `f32` if the elements are shorter floats.
-    pub(crate) fn wide(self) -> Tensor<'g> {
+    pub fn wide(self) -> Tensor<'g> {
         if matches!(self.dtype(), DType::F16 | DType::BF16) {
             self.cast(DType::F32)
         } else {
@@ -264,7 +264,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// The shape of an operand that must have rank `N`.
-    pub(crate) fn expect_shape<const N: usize>(self, what: &str) -> Result<[Dim; N]> {
+    pub fn expect_shape<const N: usize>(self, what: &str) -> Result<[Dim; N]> {
         self.ok()?
             .shape()
             .try_into()
@@ -276,7 +276,8 @@ impl<'g> Tensor<'g> {
     }
 }
 
-pub(crate) fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {
+/// Checks an axis of a tensor of this rank, and adds the rank if it is negative.
+pub fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {
     let count = rank as i64;
     ensure!(
         (-count..count).contains(&axis),

@@ -56,13 +56,13 @@ impl<'g> Tensor<'g> {
     }
 
     /// A gather at indices, of one shape, that are known to be in range.
-    pub(crate) fn gathered(self, axis: usize, indices: &[Tensor<'g>]) -> Tensor<'g> {
+    pub fn gathered(self, axis: usize, indices: &[Tensor<'g>]) -> Tensor<'g> {
         self.builder()
             .primitive(Op::Gather { axis }, &[&[self], indices].concat())
     }
 
     /// A scatter that drops the updates whose index is out of range.
-    pub(crate) fn scattered(
+    pub fn scattered(
         self,
         axis: usize,
         indices: &[Tensor<'g>],

@@ -133,16 +133,12 @@ impl<'g> Tensor<'g> {
     }
 
     /// Adds a vector along `axis`, if there is one.
-    pub(crate) fn plus_bias(self, bias: Option<Tensor<'g>>, axis: i64) -> Result<Tensor<'g>> {
+    pub fn plus_bias(self, bias: Option<Tensor<'g>>, axis: i64) -> Result<Tensor<'g>> {
         bias.map_or(Ok(self), |bias| Ok(self + self.vector_along(bias, axis)?))
     }
 
     /// A vector operand with the extent of `axis`, laid along that axis.
-    pub(crate) fn vector_along(
-        self,
-        vector: impl Into<Operand<'g>>,
-        axis: i64,
-    ) -> Result<Tensor<'g>> {
+    pub fn vector_along(self, vector: impl Into<Operand<'g>>, axis: i64) -> Result<Tensor<'g>> {
         let axis = self.axis(axis)?;
         self.peer(vector)?
             .with_shape(&[self.extent(axis)])

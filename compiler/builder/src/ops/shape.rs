@@ -64,7 +64,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// This vector, laid along one axis of a tensor of the given rank.
-    pub(crate) fn along(self, axis: usize, rank: usize) -> Tensor<'g> {
+    pub fn along(self, axis: usize, rank: usize) -> Tensor<'g> {
         self.reshaped(
             (0..rank)
                 .map(|other| {
@@ -79,7 +79,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// Replaces a run of axes by others of the same total size.
-    pub(crate) fn regrouped(self, axes: std::ops::Range<usize>, extents: &[Dim]) -> Tensor<'g> {
+    pub fn regrouped(self, axes: std::ops::Range<usize>, extents: &[Dim]) -> Tensor<'g> {
         let shape = self.shape();
         match (shape.get(..axes.start), shape.get(axes.end..)) {
             (Some(before), Some(after)) => self.reshaped([before, extents, after].concat()),
@@ -90,7 +90,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// Merges a run of axes into one.
-    pub(crate) fn merged(self, axes: std::ops::Range<usize>) -> Tensor<'g> {
+    pub fn merged(self, axes: std::ops::Range<usize>) -> Tensor<'g> {
         self.regrouped(
             axes.clone(),
             &[axes.map(|axis| self.extent(axis)).product()],
@@ -115,6 +115,13 @@ impl<'g> Tensor<'g> {
             for (axis, extent) in shape.iter_mut().enumerate() {
                 let nonzero = is_positive(&extent.maximum(-&*extent));
                 match own.get(axis) {
+                    // An extent that comes from shapes is meant as it is. Were it 0, copying would
+                    // change it, so that is checked instead of being part of every later shape.
+                    Some(own) if *extent != 0 && extent.is_nonnegative() && own != extent => {
+                        self.builder().demand((&*extent - 1).maximum(-own), || {
+                            format!("the extent {extent} is 0, which would copy {own}")
+                        })?;
+                    }
                     Some(own) if own != extent => *extent = &*extent + own * (Dim::ONE - nonzero),
                     Some(_) => {}
                     None => self.builder().demand(nonzero - 1, || {
@@ -360,7 +367,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// Inserts an axis along which the tensor repeats.
-    pub(crate) fn repeated(self, axis: usize, count: Dim) -> Tensor<'g> {
+    pub fn repeated(self, axis: usize, count: Dim) -> Tensor<'g> {
         let mut shape = self.shape();
         shape.insert(axis.min(shape.len()), count);
         self.expand_dims(axis as i64).expanded(&shape)
@@ -390,7 +397,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// Splits an axis in two, given the extent of the outer or else of the inner one.
-    pub(crate) fn split_axis(
+    pub fn split_axis(
         self,
         axis: usize,
         outer: Option<usize>,

@@ -241,7 +241,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// Pads one axis, or cuts it where a count is negative.
-    pub(crate) fn pad_axis(
+    pub fn pad_axis(
         self,
         axis: usize,
         before: impl Into<Dim>,
