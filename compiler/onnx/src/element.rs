@@ -108,6 +108,12 @@ impl ElementType {
         }
     }
 
+    /// The width of one element in a file.
+    pub fn bits(self) -> usize {
+        self.narrow()
+            .map_or(8 * self.storage().size(), |narrow| narrow.bits as usize)
+    }
+
     pub fn narrow(self) -> Option<&'static Narrow> {
         match self {
             ElementType::Plain(_) => None,

@@ -20,6 +20,11 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// One line for each item of a list, or for each operand of the node that was refused.
+    pub(crate) details: Vec<String>,
+    pub(crate) inputs_to_fix: Vec<String>,
+    /// The operands' shapes or values are at fault, so only a run that gets this far would fail.
+    pub(crate) from_operands: bool,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,17 +32,50 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Error {
         let message = message.to_string();
-        Error { kind, message }
+        Error {
+            kind,
+            message,
+            details: Vec::new(),
+            inputs_to_fix: Vec::new(),
+            from_operands: false,
+        }
     }
 
     /// Says where the error arose, before what it already says.
     pub(crate) fn within(self, place: impl fmt::Display) -> Error {
-        Error::new(self.kind, format_args!("{place}: {}", self.message))
+        let message = format!("{place}: {}", self.message);
+        Error { message, ..self }
     }
 
     /// Whose fault this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The inputs on whose values a rank or an axis depends. Making them
+    /// [constants](crate::Options::constants) removes this error.
+    pub fn inputs_to_fix(&self) -> &[String] {
+        &self.inputs_to_fix
+    }
+}
+
+impl From<tensorlift_builder::Error> for Error {
+    fn from(error: tensorlift_builder::Error) -> Error {
+        let kind = match error.kind() {
+            tensorlift_builder::ErrorKind::Invalid => ErrorKind::Invalid,
+            tensorlift_builder::ErrorKind::Unsupported => ErrorKind::Unsupported,
+        };
+        let from_operands = kind == ErrorKind::Invalid;
+        Error {
+            from_operands,
+            ..Error::new(kind, error.message())
+        }
+    }
+}
+
+impl From<tensorlift_array::ArrayError> for Error {
+    fn from(error: tensorlift_array::ArrayError) -> Error {
+        Error::new(ErrorKind::Invalid, error)
     }
 }
 
@@ -48,7 +86,10 @@ impl fmt::Display for Error {
             ErrorKind::Invalid => "invalid model: ",
             ErrorKind::Unsupported => "unsupported model: ",
         };
-        write!(formatter, "{prefix}{}", self.message)
+        write!(formatter, "{prefix}{}", self.message)?;
+        self.details
+            .iter()
+            .try_for_each(|detail| write!(formatter, "\n  {detail}"))
     }
 }
 
@@ -88,7 +129,8 @@ macro_rules! unsupported {
 /// Returns an [`invalid`] error unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
-        if !$condition {
+        let holds: bool = $condition;
+        if !holds {
             return Err($crate::error::invalid!($($message)*));
         }
     };

@@ -20,6 +20,7 @@ const MAP_FROM_BYTES: u64 = 1 << 16;
 const MAX_READ_BYTES: u64 = 1 << 31;
 
 /// The contents of a file, shared and not copied.
+#[allow(unsafe_code)]
 pub fn map(path: &Path) -> Result<Bytes> {
     let contents = || -> io::Result<Bytes> {
         let file = File::open(path)?;

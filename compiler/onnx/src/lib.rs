@@ -1,14 +1,30 @@
 //! Imports ONNX models as tensorlift graphs.
+//!
+//! [`Model`] decodes a file. Importing it walks the nodes that the outputs need, and hands each to
+//! its row in the table of operators, which spells it out with the graph builder.
+#![deny(unsafe_code)]
 
+mod attribute;
 mod element;
 mod error;
 mod files;
+mod import;
+mod inputs;
+mod limits;
 mod model;
+mod node;
+mod ops;
 mod options;
+mod order;
 mod proto;
+mod scope;
+mod table;
 mod tensor;
+mod value;
 
 pub use error::{Error, ErrorKind};
+pub use limits::{MAX_NESTING, MAX_NODES};
 pub use model::Model;
 pub use options::Options;
+pub use table::support_table;
 pub use tensor::{StoredTensor, read_tensor};

@@ -7,9 +7,9 @@ use prost::Message;
 use rustc_hash::FxHashSet;
 use tensorlift_graph::Graph;
 
-use crate::error::{Quoted, Result, ensure, invalid, unsupported};
+use crate::error::{Quoted, Result, ensure, invalid};
 use crate::proto::{GraphProto, ModelProto, ValueInfo};
-use crate::{Options, files};
+use crate::{Options, files, limits};
 
 /// An ONNX model, which can be imported any number of times.
 #[derive(Clone)]
@@ -34,12 +34,16 @@ impl Model {
     pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Model> {
         let bytes = bytes.into();
         ensure!(!bytes.is_empty(), "the file is empty");
-        let mut proto = ModelProto::decode(bytes)
-            .map_err(|_| invalid!("the file is truncated, or is not ONNX"))?;
+        limits::check(&bytes)?;
+        let mut proto = ModelProto::decode(bytes).map_err(|_| limits::malformed())?;
         let graph = proto
             .graph
             .take()
             .ok_or_else(|| invalid!("the file holds no ONNX graph"))?;
+        ensure!(
+            !proto.opset_import.is_empty(),
+            "the file is truncated, or names no opset"
+        );
         Ok(Model {
             proto,
             graph,
@@ -59,29 +63,11 @@ impl Model {
 
     /// The names of the outputs, in order.
     pub fn output_names(&self) -> Vec<&str> {
-        self.graph
-            .output
-            .iter()
-            .map(|output| output.name.as_str())
-            .collect()
+        self.graph.output_names()
     }
 
     /// Translates the model into a graph with one entry point, `main`.
-    pub fn import(&self, _options: &Options) -> Result<Graph> {
-        Err(unsupported!("no operator is supported"))
-    }
-}
-
-impl GraphProto {
-    /// The names of the dense and sparse initializers.
-    pub fn stored_names(&self) -> impl Iterator<Item = &str> {
-        let sparse = self
-            .sparse_initializer
-            .iter()
-            .flat_map(|sparse| &sparse.values);
-        self.initializer
-            .iter()
-            .chain(sparse)
-            .map(|tensor| tensor.name.as_str())
+    pub fn import(&self, options: &Options) -> Result<Graph> {
+        crate::import::import(self, options)
     }
 }

@@ -10,7 +10,8 @@ use tensorlift_graph::MAX_RANK;
 use crate::element::{ElementType, NarrowKind};
 use crate::error::{Quoted, Result, ensure, invalid, unsupported};
 use crate::files::{self, ExternalData};
-use crate::proto::TensorProto;
+use crate::limits::MAX_DENSE_BYTES;
+use crate::proto::{SparseTensorProto, TensorProto};
 
 /// The contents of a `TensorProto` file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,9 +62,7 @@ pub fn decode(proto: &TensorProto, external: &ExternalData) -> Result<(Array, El
     let element = ElementType::from_code(proto.data_type.into())?;
     let (shape, size) = decode_shape(&proto.dims)?;
     let dtype = element.storage();
-    let width = element
-        .narrow()
-        .map_or(8 * dtype.size(), |narrow| narrow.bits as usize);
+    let width = element.bits();
     let packed_bytes = (size * width).div_ceil(8);
     let (bytes, width) = match &proto.raw_data {
         _ if proto.data_location == 1 => {
@@ -83,7 +82,7 @@ pub fn decode(proto: &TensorProto, external: &ExternalData) -> Result<(Array, El
         Some(narrow) if width < 8 => unpack(&bytes, width, size, narrow.kind == NarrowKind::Signed),
         _ => bytes,
     };
-    let array = Array::from_bytes(dtype, &shape, bytes).map_err(|cause| invalid!("{cause}"))?;
+    let array = Array::from_bytes(dtype, &shape, bytes)?;
     Ok((array, element))
 }
 
@@ -116,4 +115,52 @@ fn unpack(packed: &[u8], width: usize, count: usize, signed: bool) -> Bytes {
         }
     };
     (0..count).map(element).collect()
+}
+
+/// The dense form of a sparse tensor.
+pub fn decode_sparse(
+    proto: &SparseTensorProto,
+    external: &ExternalData,
+) -> Result<(Array, ElementType)> {
+    let (Some(values), Some(indices)) = (&proto.values, &proto.indices) else {
+        return Err(invalid!("a sparse tensor needs values and indices"));
+    };
+    let ((values, element), (indices, _)) = (decode(values, external)?, decode(indices, external)?);
+    let (shape, size) = decode_shape(&proto.dims)?;
+    let width = values.dtype().size();
+    if size * width > MAX_DENSE_BYTES {
+        return Err(unsupported!(
+            "a sparse tensor may expand to at most {MAX_DENSE_BYTES} bytes"
+        ));
+    }
+    // A position is either a row-major offset or one coordinate for each axis.
+    let extents = if indices.rank() == 2 {
+        &shape[..]
+    } else {
+        &[size]
+    };
+    let coordinates = indices.values::<i64>()?;
+    ensure!(
+        !extents.is_empty() && coordinates.len() == values.size() * extents.len(),
+        "a sparse tensor needs one position for each value"
+    );
+    let mut dense = vec![0; size * width];
+    for (position, value) in coordinates
+        .chunks(extents.len())
+        .zip(values.bytes().chunks(width))
+    {
+        let offset = position
+            .iter()
+            .zip(extents)
+            .try_fold(0, |offset, (&index, &extent)| {
+                (0..extent as i64)
+                    .contains(&index)
+                    .then(|| offset * extent + index as usize)
+            });
+        let offset =
+            offset.ok_or_else(|| invalid!("the position {position:?} is outside {shape:?}"))?;
+        dense[offset * width..][..width].copy_from_slice(value);
+    }
+    let array = Array::from_bytes(values.dtype(), &shape, dense.into());
+    Ok((array?, element))
 }

@@ -1,0 +1,285 @@
+//! Imports a whole model: checks its operators, declares its ports and runs its graph.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensorlift_builder::{Builder, Graph};
+
+use crate::error::{Quoted, Result, invalid, unsupported};
+use crate::files::ExternalData;
+use crate::inputs::{Inputs, port};
+use crate::limits::{self, MAX_NESTING};
+use crate::ops::Quantized;
+use crate::order::running_order;
+use crate::proto::{FunctionProto, NodeProto, OperatorSetId};
+use crate::scope::Scope;
+use crate::table::{self, Translate, domain_name};
+use crate::value::Value;
+use crate::{Error, ErrorKind, Model, Options};
+
+/// How many nodes of one unsupported operator are named.
+const NAMED_NODES: usize = 3;
+
+/// What all the scopes of one import share.
+pub struct Importer<'g> {
+    pub builder: &'g Builder,
+    pub options: &'g Options,
+    pub external: ExternalData<'g>,
+    /// How many nodes have been translated, with each repetition of a body counted.
+    pub translated: Cell<usize>,
+    /// How many nodes have been given a generator of their own.
+    pub generators: Cell<usize>,
+    /// The integers behind each result of `DequantizeLinear`, so that products can use them.
+    pub dequantized: RefCell<FxHashMap<tensorlift_graph::Value, Quantized<'g>>>,
+    model: &'g Model,
+    /// By domain, name and overload.
+    functions: FxHashMap<[&'g str; 3], &'g FunctionProto>,
+}
+
+/// What a node's operator stands for.
+#[derive(Clone, Copy)]
+pub enum Meaning<'g> {
+    Row(Translate),
+    Function(&'g FunctionProto),
+}
+
+impl<'g> Importer<'g> {
+    /// The opset of a node's domain, by the innermost function's list or else the model's.
+    pub fn opset(&self, node: &NodeProto, function: Option<&FunctionProto>) -> Option<i64> {
+        let find = |opsets: &[OperatorSetId]| {
+            let named = opsets
+                .iter()
+                .filter(|opset| domain_name(&opset.domain) == domain_name(&node.domain));
+            named.map(|opset| opset.version).max()
+        };
+        function
+            .and_then(|function| find(&function.opset_import))
+            .or_else(|| find(&self.model.proto.opset_import))
+    }
+
+    /// The model's own functions come first, except that they cannot redefine a standard operator.
+    pub fn meaning(
+        &self,
+        node: &NodeProto,
+        caller: Option<&FunctionProto>,
+    ) -> Result<Option<Meaning<'g>>> {
+        let domain = domain_name(&node.domain);
+        let opset = self.opset(node, caller);
+        let row = table::find(domain, &node.op_type, opset.unwrap_or(1));
+        let function = self.functions.get(&[domain, &node.op_type, &node.overload]);
+        if let Some(function) =
+            function.filter(|_| row.is_none() || domain != table::STANDARD_DOMAIN)
+        {
+            return Ok(Some(Meaning::Function(function)));
+        }
+        match (opset, table::newest_opset(domain)) {
+            (None, _) if domain == table::STANDARD_DOMAIN => Err(invalid!(
+                "the file is truncated, or names no opset for {domain}"
+            )),
+            (Some(opset), Some(newest)) if opset > newest => Err(unsupported!(
+                "it uses opset {opset} of {domain}, and the newest known is {newest}"
+            )),
+            _ => Ok(row.map(Meaning::Row)),
+        }
+    }
+}
+
+/// Finds every unsupported operator, and the size of the model with its functions inlined.
+struct Survey<'a, 'g> {
+    importer: &'a Importer<'g>,
+    /// The names of the nodes, by operator.
+    missing: BTreeMap<String, Vec<&'g str>>,
+    sizes: FxHashMap<*const FunctionProto, usize>,
+}
+
+impl<'g> Survey<'_, 'g> {
+    fn count(
+        &mut self,
+        nodes: &[&'g NodeProto],
+        caller: Option<&'g FunctionProto>,
+        depth: usize,
+    ) -> Result<usize> {
+        if depth > MAX_NESTING {
+            return Err(limits::too_deep());
+        }
+        let mut total = nodes.len();
+        for &node in nodes {
+            match self.importer.meaning(node, caller)? {
+                Some(Meaning::Row(_)) => {}
+                Some(Meaning::Function(function)) => {
+                    total += self.count_function(function, depth)?
+                }
+                None => self.record(node, caller),
+            }
+            for graph in node.subgraphs() {
+                total += self.count(
+                    &running_order(&graph.node, &graph.output_names())?,
+                    caller,
+                    depth + 1,
+                )?;
+            }
+            if total > limits::MAX_NODES {
+                return Err(limits::too_many_nodes());
+            }
+        }
+        Ok(total)
+    }
+
+    fn count_function(&mut self, function: &'g FunctionProto, depth: usize) -> Result<usize> {
+        if let Some(&size) = self.sizes.get(&(function as *const _)) {
+            return Ok(size);
+        }
+        let outputs: Vec<&str> = function.output.iter().map(String::as_str).collect();
+        let size = self.count(
+            &running_order(&function.node, &outputs)?,
+            Some(function),
+            depth + 1,
+        )?;
+        self.sizes.insert(function, size);
+        Ok(size)
+    }
+
+    fn record(&mut self, node: &'g NodeProto, caller: Option<&FunctionProto>) {
+        let opset = self
+            .importer
+            .opset(node, caller)
+            .map(|opset| format!(", opset {opset}"));
+        let (name, domain) = (
+            node.op_type.escape_debug(),
+            domain_name(&node.domain).escape_debug(),
+        );
+        let operator = format!("{name} ({domain}{})", opset.unwrap_or_default());
+        self.missing
+            .entry(operator)
+            .or_default()
+            .push(node.display_name());
+    }
+
+    fn verdict(self) -> Result<()> {
+        let mut error = match self.missing.len() {
+            0 => return Ok(()),
+            1 => unsupported!("1 operator is not supported"),
+            count => unsupported!("{count} operators are not supported"),
+        };
+        for (operator, nodes) in self.missing {
+            let mut names: Vec<String> = nodes
+                .iter()
+                .take(NAMED_NODES)
+                .map(|name| Quoted(name).to_string())
+                .collect();
+            if nodes.len() > NAMED_NODES {
+                names.push(format!("and {} more", nodes.len() - NAMED_NODES));
+            }
+            error
+                .details
+                .push(format!("{operator} at {}", names.join(", ")));
+        }
+        Err(error)
+    }
+}
+
+pub fn import(model: &Model, options: &Options) -> Result<Graph> {
+    let builder = Builder::new();
+    for entry in &model.proto.metadata_props {
+        builder.metadata(&entry.key, &String::from_utf8_lossy(&entry.value));
+    }
+    build(&builder, model, options)?;
+    Ok(builder.finish()?)
+}
+
+fn build<'g>(builder: &'g Builder, model: &'g Model, options: &'g Options) -> Result<()> {
+    let functions = model.proto.functions.iter().map(|function| {
+        (
+            [
+                domain_name(&function.domain),
+                &function.name,
+                &function.overload,
+            ],
+            function,
+        )
+    });
+    let importer = Importer {
+        builder,
+        options,
+        external: ExternalData::beside(model.path.as_deref()),
+        translated: Cell::new(0),
+        generators: Cell::new(0),
+        dequantized: RefCell::default(),
+        model,
+        functions: functions.collect(),
+    };
+    let outputs = chosen_outputs(model, options)?;
+    let order = running_order(&model.graph.node, &outputs)?;
+    let mut survey = Survey {
+        importer: &importer,
+        missing: BTreeMap::new(),
+        sizes: FxHashMap::default(),
+    };
+    survey.count(&order, None, 0)?;
+    survey.verdict()?;
+
+    let scope = Scope::root(Rc::new(importer), &model.graph);
+    let inputs = Inputs::new(model, options)?;
+    let used: FxHashSet<&str> = order
+        .iter()
+        .flat_map(|node| node.uses())
+        .chain(outputs.iter().copied())
+        .collect();
+    for input in &model.graph.input {
+        let name = input.name.as_str();
+        let needed = options.outputs.is_empty() || used.contains(name);
+        if inputs.is_constant(name) || (needed && !scope.is_stored(name)) {
+            let typed = inputs
+                .declare(builder, input)
+                .map_err(|error| error.within(format_args!("input {}", Quoted(name))))?;
+            scope.define(name, typed.into())?;
+        }
+    }
+    scope.run(&order)?;
+    for name in outputs {
+        let Value::Tensor(typed) = scope.lookup(name)? else {
+            return Err(unsupported!(
+                "output {} is a sequence or an optional, and outputs must be tensors",
+                Quoted(name)
+            ));
+        };
+        builder.output_port(port(name, typed.element), typed.tensor);
+    }
+    Ok(())
+}
+
+fn chosen_outputs<'g>(model: &'g Model, options: &'g Options) -> Result<Vec<&'g str>> {
+    if options.outputs.is_empty() {
+        let outputs = model.output_names();
+        return if outputs.is_empty() {
+            Err(invalid!("it has no outputs"))
+        } else {
+            Ok(outputs)
+        };
+    }
+    let graph = &model.graph;
+    let computed = graph
+        .node
+        .iter()
+        .flat_map(|node| &node.output)
+        .map(String::as_str);
+    let known: FxHashSet<&str> = computed
+        .chain(graph.stored_names())
+        .chain(model.input_names())
+        .collect();
+    let check = |name: &'g String| {
+        let missing = || {
+            Error::new(
+                ErrorKind::Options,
+                format_args!("the model has no value {}", Quoted(name)),
+            )
+        };
+        known
+            .contains(name.as_str())
+            .then_some(name.as_str())
+            .ok_or_else(missing)
+    };
+    options.outputs.iter().map(check).collect()
+}

@@ -1,0 +1,138 @@
+//! The importer's limits, and a scan that applies them to a file before it is decoded.
+
+use prost::encoding::{WireType, decode_key, decode_varint};
+
+use crate::error::{Result, invalid, unsupported};
+use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto};
+
+/// The most nodes in a model, also once its functions are inlined.
+pub const MAX_NODES: usize = 500_000;
+
+/// How deep subgraphs and function calls may nest.
+pub const MAX_NESTING: usize = 24;
+
+/// The most tensors in a sequence.
+pub const MAX_SEQUENCE: usize = 1 << 16;
+
+/// The most bytes that a sparse tensor may expand to.
+pub const MAX_DENSE_BYTES: usize = 1 << 30;
+
+/// The most memory for a model's decoded structure. A two-byte message can take hundreds of bytes.
+const MAX_STRUCTURE_BYTES: usize = 1 << 29;
+
+/// The messages that can hold other messages.
+#[derive(Clone, Copy, PartialEq)]
+enum Message {
+    Model,
+    Function,
+    Graph,
+    Node,
+    Attribute,
+    SparseTensor,
+    Tensor,
+    ValueInfo,
+    Type,
+    TensorType,
+    Shape,
+}
+
+impl Message {
+    fn field(self, tag: u32) -> Option<Message> {
+        use Message::*;
+        Some(match (self, tag) {
+            (Model, 7) | (Attribute, 6) => Graph,
+            (Model, 25) => Function,
+            (Function, 7) | (Graph, 1) => Node,
+            (Function, 11) | (Node, 5) => Attribute,
+            (Graph, 5) | (Attribute, 5 | 10) | (SparseTensor, 1 | 2) => Tensor,
+            (Graph, 15) | (Attribute, 22) => SparseTensor,
+            (Graph, 11 | 12) => ValueInfo,
+            (ValueInfo, 2) => Type,
+            (Type, 1) => TensorType,
+            (TensorType, 2) => Shape,
+            _ => return None,
+        })
+    }
+
+    fn decoded_bytes(message: Option<Message>) -> usize {
+        match message {
+            Some(Message::Function) => size_of::<FunctionProto>(),
+            Some(Message::Graph) => size_of::<GraphProto>(),
+            Some(Message::Node) => size_of::<NodeProto>(),
+            Some(Message::Attribute) => size_of::<AttributeProto>(),
+            Some(Message::Tensor) => size_of::<TensorProto>(),
+            Some(Message::SparseTensor) => 2 * size_of::<TensorProto>(),
+            Some(_) => 96,
+            None => 32,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    nodes: usize,
+    bytes: usize,
+}
+
+pub fn malformed() -> crate::Error {
+    invalid!("the file is truncated, or is not ONNX")
+}
+
+pub fn too_many_nodes() -> crate::Error {
+    unsupported!("it has more than {MAX_NODES} nodes")
+}
+
+pub fn too_deep() -> crate::Error {
+    unsupported!("subgraphs and functions nest more than {MAX_NESTING} deep")
+}
+
+/// Refuses a model file that passes a limit, without allocating.
+pub fn check(file: &[u8]) -> Result<()> {
+    Tally::default().scan(Message::Model, file, 0)
+}
+
+impl Tally {
+    fn scan(&mut self, message: Message, mut rest: &[u8], graphs: usize) -> Result<()> {
+        self.nodes += usize::from(message == Message::Node);
+        let graphs = graphs + usize::from(message == Message::Graph);
+        if graphs > MAX_NESTING + 1 {
+            return Err(too_deep());
+        }
+        if self.nodes > MAX_NODES {
+            return Err(too_many_nodes());
+        }
+        while !rest.is_empty() {
+            let (tag, contents) = next_field(&mut rest).ok_or_else(malformed)?;
+            let Some(contents) = contents else { continue };
+            let inner = message.field(tag);
+            self.bytes += Message::decoded_bytes(inner);
+            if self.bytes > MAX_STRUCTURE_BYTES {
+                let limit = MAX_STRUCTURE_BYTES >> 20;
+                return Err(unsupported!(
+                    "its structure takes more than {limit} MiB, weights aside"
+                ));
+            }
+            if let Some(inner) = inner {
+                self.scan(inner, contents, graphs)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A field's tag and, unless it is a number, its contents.
+fn next_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Option<&'a [u8]>)> {
+    let (tag, wire_type) = decode_key(rest).ok()?;
+    let length = match wire_type {
+        WireType::Varint => decode_varint(rest).map(|_| 0).ok()?,
+        WireType::ThirtyTwoBit => 4,
+        WireType::SixtyFourBit => 8,
+        WireType::LengthDelimited => decode_varint(rest).ok()?.try_into().ok()?,
+        WireType::StartGroup | WireType::EndGroup => return None,
+    };
+    let contents = rest.split_off(..length)?;
+    Some((
+        tag,
+        (wire_type == WireType::LengthDelimited).then_some(contents),
+    ))
+}

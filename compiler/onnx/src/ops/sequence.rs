@@ -1,0 +1,221 @@
+//! Sequences and optionals. Neither is a value of the graph: they are taken apart while importing.
+
+use std::rc::Rc;
+
+use super::prelude::*;
+use super::ragged::Ragged;
+use crate::limits::MAX_SEQUENCE;
+
+const INSIDE: &str = "not at a model's inputs or outputs";
+
+pub const ROWS: &[Import] = &[
+    Import::since(11, "SequenceEmpty", empty).limited(INSIDE),
+    Import::since(11, "SequenceConstruct", construct).limited(INSIDE),
+    Import::since(11, "SequenceLength", |node| {
+        Ok(node
+            .builder()
+            .constant_as(Sequence::at(node, 0)?.length(), DType::I64)
+            .into())
+    }),
+    Import::since(11, "SequenceAt", item),
+    Import::since(11, "SequenceInsert", insert),
+    Import::since(11, "SequenceErase", erase),
+    Import::since(17, "SequenceMap", map).limited("the length is constant"),
+    Import::since(11, "SplitToSequence", split),
+    Import::since(11, "ConcatFromSequence", concat),
+    Import::since(15, "Optional", optional).limited(INSIDE),
+    Import::since(15, "OptionalHasElement", |node| {
+        Ok(node
+            .builder()
+            .constant(!matches!(node.value(0), Value::Absent))
+            .into())
+    }),
+    Import::since(15, "OptionalGetElement", element),
+];
+
+/// Tensors of one element type.
+#[derive(Clone)]
+pub enum Sequence<'g> {
+    /// The length is known when compiling.
+    Listed(Rc<[Tensor<'g>]>),
+    Ragged(Ragged<'g>),
+}
+
+impl<'g> Sequence<'g> {
+    pub fn of(items: Vec<Tensor<'g>>) -> Result<Self> {
+        if items.len() > MAX_SEQUENCE {
+            return Err(unsupported!(
+                "a sequence may list at most {MAX_SEQUENCE} tensors"
+            ));
+        }
+        Ok(Sequence::Listed(items.into()))
+    }
+
+    fn at(node: &Node<'g>, position: usize) -> Result<Self> {
+        match node.value(position) {
+            Value::Sequence(sequence) => Ok(sequence),
+            other => Err(invalid!("expected a sequence, found {other}")),
+        }
+    }
+
+    fn length(&self) -> Dim {
+        match self {
+            Sequence::Listed(items) => items.len().into(),
+            Sequence::Ragged(ragged) => ragged.length(),
+        }
+    }
+
+    /// The position at an input, with the length added if it is negative. It may be `spare` past the last item.
+    fn position(&self, node: &Node<'g>, input: usize, spare: i64) -> Result<Dim> {
+        let (length, last) = (self.length(), self.length() - 1 + spare);
+        let position = match node.scalar(input)? {
+            Some(given) => (given.to_i64() + &length).select(given.less(0), given.to_i64()),
+            None => node.builder().constant_as(&last, DType::I64),
+        };
+        let position = position.bind("position", 0, last.maximum(0));
+        node.builder().require(last, "the sequence is empty");
+        Ok(node.builder().status().map(|()| position)?)
+    }
+
+    /// Replaces `removed` items from `position` on.
+    fn spliced(self, position: &Dim, removed: usize, added: &[Tensor<'g>]) -> Result<Self> {
+        let (items, ragged) = match (self, position.as_usize()) {
+            (Sequence::Listed(items), Some(position)) => {
+                return Sequence::of(
+                    [&items[..position], added, &items[position + removed..]].concat(),
+                );
+            }
+            (Sequence::Listed(items), None) => (items, None),
+            (Sequence::Ragged(ragged), _) => (Rc::default(), Some(ragged)),
+        };
+        let ragged = ragged.map_or_else(|| Ragged::of(&items), Ok)?;
+        Ok(Sequence::Ragged(ragged.spliced(position, removed, added)?))
+    }
+}
+
+fn empty<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    // The items show their type once there are some.
+    node.ignore("dtype");
+    Ok(Sequence::of(Vec::new())?.into())
+}
+
+fn construct<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    Ok(Sequence::of(
+        node.values_from(0)
+            .iter()
+            .map(Value::tensor)
+            .collect::<Result<_>>()?,
+    )?
+    .into())
+}
+
+fn item<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    let sequence = Sequence::at(node, 0)?;
+    let position = sequence.position(node, 1, 0)?;
+    Ok(match (sequence, position.as_usize()) {
+        (Sequence::Listed(items), Some(position)) => items[position],
+        (Sequence::Listed(items), None) => Ragged::of(&items)?.item(&position)?,
+        (Sequence::Ragged(ragged), _) => ragged.item(&position)?,
+    }
+    .into())
+}
+
+fn insert<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    let sequence = Sequence::at(node, 0)?;
+    let position = sequence.position(node, 2, 1)?;
+    Ok(sequence.spliced(&position, 0, &[node.input(1)?])?.into())
+}
+
+fn erase<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    let sequence = Sequence::at(node, 0)?;
+    let position = sequence.position(node, 1, 0)?;
+    Ok(sequence.spliced(&position, 1, &[])?.into())
+}
+
+fn map<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    let (body, length) = (node.attr("body")?, Sequence::at(node, 0)?.length());
+    let count = length
+        .as_usize()
+        .ok_or_else(|| node.unsettled(0, "the length of the sequence"))?;
+    let (inputs, mut outputs) = (node.values_from(0), vec![Vec::new(); node.output_count()]);
+    for position in 0..count {
+        let argument = |input: &Value<'g>| match input {
+            Value::Sequence(sequence) if sequence.length() != length => {
+                Err(invalid!("the sequences must have one length"))
+            }
+            Value::Sequence(Sequence::Listed(items)) => Ok(items[position].into()),
+            Value::Sequence(Sequence::Ragged(ragged)) => Ok(ragged.item(&position.into())?.into()),
+            other => Ok(other.clone()),
+        };
+        let results = node.subgraph(body, inputs.iter().map(argument).collect::<Result<_>>()?)?;
+        ensure!(
+            results.len() == outputs.len(),
+            "the body must have one output for each of the node's"
+        );
+        for (output, result) in outputs.iter_mut().zip(results) {
+            output.push(result.tensor()?);
+        }
+    }
+    Ok(Outputs::of(
+        outputs
+            .into_iter()
+            .map(Sequence::of)
+            .collect::<Result<Vec<_>>>()?,
+    ))
+}
+
+fn split<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    let (builder, x, axis) = (node.builder(), node.input(0)?, node.attr_or("axis", 0)?);
+    let (extent, given) = (x.dim(axis), node.optional(1)?.map(Tensor::to_i64));
+    let keep_axis = node.attr_or("keepdims", true)? || given.is_some();
+    let sizes = match given {
+        Some(sizes) if sizes.rank() > 0 => sizes,
+        _ => {
+            let size = given.map_or(Dim::ONE, |size| size.bind("size", 1, MAX_EXTENT));
+            let starts = builder.iota(extent.ceil_div(&size), DType::I64) * &size;
+            (-starts + extent).minimum(size)
+        }
+    };
+    if sizes
+        .element_count()
+        .as_usize()
+        .is_none_or(|count| count > MAX_SEQUENCE)
+    {
+        return Ok(Sequence::Ragged(Ragged::split(
+            x,
+            x.axis(axis)?,
+            given.map(|_| sizes),
+            keep_axis,
+        ))
+        .into());
+    }
+    let parts = x.split_sizes(&sizes.to_extents()?, axis).into_iter();
+    Ok(Sequence::of(
+        parts
+            .map(|part| if keep_axis { part } else { part.squeeze(axis) })
+            .collect(),
+    )?
+    .into())
+}
+
+fn concat<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    let (axis, new_axis) = (node.attr("axis")?, node.attr_or("new_axis", false)?);
+    Ok(match (Sequence::at(node, 0)?, new_axis) {
+        (Sequence::Listed(items), true) => node.builder().stack(&items, axis),
+        (Sequence::Listed(items), false) => node.builder().concat(&items, axis),
+        (Sequence::Ragged(ragged), true) => ragged.stacked()?.move_axis(0, axis),
+        (Sequence::Ragged(ragged), false) => ragged.concatenated(axis)?,
+    }
+    .into())
+}
+
+fn optional<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    // An empty optional needs no type.
+    node.ignore("type");
+    Ok(node.value(0).into())
+}
+
+fn element<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    ensure!(node.has(0), "the optional is empty");
+    Ok(node.value(0).into())
+}

@@ -1,0 +1,354 @@
+//! The names that a graph, a subgraph or a function's body defines, and the walk over its nodes.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tensorlift_builder::Dim;
+
+use crate::error::{Quoted, Result, ensure, invalid, unsupported};
+use crate::import::{Importer, Meaning};
+use crate::limits::{self, MAX_NESTING, MAX_NODES};
+use crate::node::Node;
+use crate::order::running_order;
+use crate::proto::{
+    AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto,
+};
+use crate::value::{Typed, Value};
+use crate::{Error, tensor};
+
+/// Bodies are translated again when they are unrolled or their types widen, but only so often.
+const MAX_TRANSLATED: usize = 4 * MAX_NODES;
+
+/// How many operands an error lists.
+const LISTED_OPERANDS: usize = 12;
+
+/// An initializer, which is decoded when it is first used.
+#[derive(Clone, Copy)]
+enum Stored<'g> {
+    Dense(&'g TensorProto),
+    Sparse(&'g SparseTensorProto),
+}
+
+/// The call of a model's function that is being inlined.
+pub struct Call<'g> {
+    pub function: &'g FunctionProto,
+    /// The caller's attributes, then the function's defaults.
+    pub attributes: Vec<(&'g str, &'g AttributeProto)>,
+    node: &'g NodeProto,
+    scope: Rc<Scope<'g>>,
+}
+
+pub struct Scope<'g> {
+    pub importer: Rc<Importer<'g>>,
+    pub call: Option<Rc<Call<'g>>>,
+    /// The scope whose names this one may capture.
+    parent: Option<Rc<Scope<'g>>>,
+    depth: usize,
+    stored: FxHashMap<&'g str, Stored<'g>>,
+    /// Each value, with the node that computed it.
+    values: RefCell<FxHashMap<&'g str, (Value<'g>, Option<&'g NodeProto>)>>,
+}
+
+fn stored_in(graph: &GraphProto) -> FxHashMap<&str, Stored<'_>> {
+    let dense = graph.initializer.iter().map(Stored::Dense);
+    let sparse = graph
+        .sparse_initializer
+        .iter()
+        .filter(|sparse| sparse.values.is_some());
+    graph
+        .stored_names()
+        .zip(dense.chain(sparse.map(Stored::Sparse)))
+        .collect()
+}
+
+impl<'g> Scope<'g> {
+    pub fn root(importer: Rc<Importer<'g>>, graph: &'g GraphProto) -> Rc<Self> {
+        let (stored, values) = (stored_in(graph), RefCell::default());
+        Rc::new(Scope {
+            importer,
+            call: None,
+            parent: None,
+            depth: 0,
+            stored,
+            values,
+        })
+    }
+
+    fn nested(&self) -> Result<Scope<'g>> {
+        if self.depth >= MAX_NESTING {
+            return Err(limits::too_deep());
+        }
+        Ok(Scope {
+            importer: self.importer.clone(),
+            call: self.call.clone(),
+            parent: None,
+            depth: self.depth + 1,
+            stored: FxHashMap::default(),
+            values: RefCell::default(),
+        })
+    }
+
+    pub fn function(&self) -> Option<&'g FunctionProto> {
+        self.call.as_ref().map(|call| call.function)
+    }
+
+    pub fn is_stored(&self, name: &str) -> bool {
+        self.stored.contains_key(name)
+    }
+
+    /// Gives an input its value.
+    pub fn define(&self, name: &'g str, value: Value<'g>) -> Result<()> {
+        self.insert(name, value, None)
+    }
+
+    fn insert(&self, name: &'g str, value: Value<'g>, source: Option<&'g NodeProto>) -> Result<()> {
+        let earlier = self.values.borrow_mut().insert(name, (value, source));
+        let shadows = source.is_some() && self.is_stored(name);
+        ensure!(
+            earlier.is_none() && !shadows,
+            "{} is defined twice",
+            Quoted(name)
+        );
+        Ok(())
+    }
+
+    pub fn lookup(&self, name: &'g str) -> Result<Value<'g>> {
+        if let Some((value, _)) = self.values.borrow().get(name) {
+            return Ok(value.clone());
+        }
+        let Importer {
+            builder, external, ..
+        } = &*self.importer;
+        let decoded = match (self.stored.get(name), &self.parent) {
+            (Some(Stored::Dense(proto)), _) => tensor::decode(proto, external),
+            (Some(Stored::Sparse(proto)), _) => tensor::decode_sparse(proto, external),
+            (None, Some(parent)) => return parent.lookup(name),
+            (None, None) => return Err(invalid!("nothing defines {}", Quoted(name))),
+        };
+        let decoded =
+            decoded.map_err(|error| error.within(format_args!("initializer {}", Quoted(name))))?;
+        // A weight keeps its own name, by which fine-tuning finds it.
+        let outer = builder.set_label(Some(name.into()));
+        let value = Value::from(Typed::constant(builder, decoded));
+        builder.set_label(outer);
+        self.define(name, value.clone()).map(|()| value)
+    }
+
+    /// Translates nodes that are in running order.
+    pub fn run(self: &Rc<Self>, nodes: &[&'g NodeProto]) -> Result<()> {
+        let Importer {
+            builder,
+            translated,
+            ..
+        } = &*self.importer;
+        translated.set(translated.get() + nodes.len() + 1);
+        if translated.get() > MAX_TRANSLATED {
+            return Err(unsupported!(
+                "its subgraphs expand to more than {MAX_TRANSLATED} nodes"
+            ));
+        }
+        for &proto in nodes {
+            let outer = builder.set_label(Some(self.label(proto).into()));
+            let result = self.translate(proto);
+            builder.set_label(outer);
+            result.map_err(|error| self.locate(error, proto))?;
+        }
+        Ok(())
+    }
+
+    fn label(&self, node: &NodeProto) -> String {
+        match &self.call {
+            Some(call) => format!("{}/{}", call.scope.label(call.node), node.display_name()),
+            None => node.display_name().to_owned(),
+        }
+    }
+
+    fn translate(self: &Rc<Self>, proto: &'g NodeProto) -> Result<()> {
+        let builder = self.importer.builder;
+        let node = Node::new(self.clone(), proto)?;
+        let outputs = match self.importer.meaning(proto, self.function())? {
+            Some(Meaning::Row(translate)) => {
+                translate(&node).and_then(|outputs| node.finish(outputs))
+            }
+            Some(Meaning::Function(function)) => self.inline(&node, proto, function),
+            None => Err(unsupported!("the operator is not supported")),
+        };
+        // The builder's error came first, and any other may only follow from it.
+        let outputs = builder
+            .take_error()
+            .map_or(outputs, |error| Err(error.into()))?;
+        for (position, name) in proto
+            .output
+            .iter()
+            .enumerate()
+            .filter(|(_, name)| !name.is_empty())
+        {
+            let value = outputs
+                .get(position)
+                .ok_or_else(|| invalid!("the operator has no output {position} here"))?;
+            self.insert(name, value.clone(), Some(proto))?;
+        }
+        Ok(())
+    }
+
+    /// Names the node in an error and, if no inner node has done so, lists its operands.
+    fn locate(&self, mut error: Error, node: &'g NodeProto) -> Error {
+        if error.details.is_empty() {
+            let describe =
+                |name: &'g String| Some(format!("{}: {}", Quoted(name), self.lookup(name).ok()?));
+            error.details = node
+                .input
+                .iter()
+                .filter_map(describe)
+                .take(LISTED_OPERANDS)
+                .collect();
+        }
+        let opset = self.importer.opset(node, self.function()).unwrap_or(1);
+        error.within(format_args!(
+            "node {} ({}, opset {opset})",
+            Quoted(node.display_name()),
+            node.op_type.escape_debug()
+        ))
+    }
+
+    /// Translates a subgraph, which may capture this scope's names, and gives its outputs.
+    pub fn subgraph(
+        self: &Rc<Self>,
+        graph: &'g GraphProto,
+        arguments: Vec<Value<'g>>,
+    ) -> Result<Vec<Value<'g>>> {
+        let scope = Rc::new(Scope {
+            parent: Some(self.clone()),
+            stored: stored_in(graph),
+            ..self.nested()?
+        });
+        let names: Vec<&str> = graph
+            .input
+            .iter()
+            .map(|input| input.name.as_str())
+            .collect();
+        let needed = names
+            .iter()
+            .rposition(|name| !scope.is_stored(name))
+            .map_or(0, |last| last + 1);
+        ensure!(
+            (needed..=names.len()).contains(&arguments.len()),
+            "the subgraph takes {needed} inputs, but is given {}",
+            arguments.len()
+        );
+        for (name, value) in names.into_iter().zip(arguments) {
+            scope.define(name, value)?;
+        }
+        scope.evaluate(&graph.node, &graph.output_names())
+    }
+
+    fn evaluate(
+        self: &Rc<Self>,
+        nodes: &'g [NodeProto],
+        outputs: &[&'g str],
+    ) -> Result<Vec<Value<'g>>> {
+        self.run(&running_order(nodes, outputs)?)?;
+        outputs.iter().map(|name| self.lookup(name)).collect()
+    }
+
+    fn inline(
+        self: &Rc<Self>,
+        node: &Node<'g>,
+        proto: &'g NodeProto,
+        function: &'g FunctionProto,
+    ) -> Result<Vec<Value<'g>>> {
+        let defaults = function
+            .attribute_proto
+            .iter()
+            .map(|default| (default.name.as_str(), default));
+        let attributes = node.attributes().chain(defaults).collect();
+        let call = Rc::new(Call {
+            function,
+            attributes,
+            node: proto,
+            scope: self.clone(),
+        });
+        let scope = Rc::new(Scope {
+            call: Some(call),
+            ..self.nested()?
+        });
+        ensure!(
+            node.input_count() <= function.input.len(),
+            "the function takes at most {} inputs",
+            function.input.len()
+        );
+        for (position, name) in function.input.iter().enumerate() {
+            scope.define(name, node.value(position))?;
+        }
+        scope.evaluate(
+            &function.node,
+            &function
+                .output
+                .iter()
+                .map(String::as_str)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    /// Refuses a model in which `what` depends on the run through the value `name`, and names the
+    /// options that would settle it.
+    pub fn unsettled(&self, name: &str, what: &str) -> Error {
+        let (mut dims, mut inputs) = (BTreeSet::new(), BTreeSet::new());
+        let (mut pending, mut seen) = (vec![(self, name)], FxHashSet::default());
+        while let Some((scope, name)) = pending.pop() {
+            if !seen.insert((scope as *const Self, name)) {
+                continue;
+            }
+            let Some((value, source)) = scope.values.borrow().get(name).cloned() else {
+                pending.extend(scope.parent.as_deref().map(|parent| (parent, name)));
+                continue;
+            };
+            let tensor = value.typed().ok().map(|typed| typed.tensor);
+            if let Some(known) = tensor.and_then(|tensor| tensor.as_dims()) {
+                dims.extend(
+                    known
+                        .iter()
+                        .flat_map(Dim::symbols)
+                        .map(|symbol| symbol.name().to_owned()),
+                );
+            } else if tensor.is_some_and(|tensor| tensor.as_array().is_some()) {
+                continue;
+            } else if let Some(source) = source {
+                pending.extend(source.uses().into_iter().map(|name| (scope, name)));
+            } else if scope.depth == 0 {
+                inputs.insert(name.to_owned());
+            } else if let (Some(call), None) = (&scope.call, &scope.parent) {
+                let passed = call
+                    .function
+                    .input
+                    .iter()
+                    .zip(&call.node.input)
+                    .find(|(formal, _)| *formal == name);
+                pending.extend(passed.map(|(_, actual)| (&*call.scope, actual.as_str())));
+            }
+        }
+        let dims = dims
+            .iter()
+            .map(|name| format!("--dim {}=N", name.escape_debug()));
+        let options: Vec<String> = dims
+            .chain(
+                inputs
+                    .iter()
+                    .map(|name| format!("--const {}=VALUE", name.escape_debug())),
+            )
+            .collect();
+        let advice = if options.is_empty() {
+            String::new()
+        } else {
+            format!("; settle it with {}", options.join(" "))
+        };
+        let mut error = unsupported!(
+            "{what} must be known when compiling, but {} depends on the run{advice}",
+            Quoted(name)
+        );
+        error.inputs_to_fix = inputs.into_iter().collect();
+        error
+    }
+}
