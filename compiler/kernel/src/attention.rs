@@ -225,28 +225,6 @@ impl Attention {
         });
     }
 
-    /// Runs `body` on tiles that cover `span`, which is a block of an axis or all of it.
-    fn each_tile(
-        &self,
-        generator: &mut Generator,
-        span: &Span,
-        body: &mut dyn FnMut(&mut Generator, &Dim, usize),
-    ) {
-        let size = self.shape.rows;
-        let rest = generator.whole_pieces(span, size, |generator, piece| {
-            body(generator, &piece.start, size)
-        });
-        let sizes: Vec<usize> = extent(&span.axis)
-            .modulo(size)
-            .as_usize()
-            .map_or((0..size).collect(), |rest| vec![0, rest]);
-        generator.with_size(&rest.length, &sizes, &mut |generator, count| {
-            if count > 0 {
-                body(generator, &rest.start, count);
-            }
-        });
-    }
-
     /// Stores the scores of a block of keys, and raises `peak` to their maximum.
     fn score(&self, generator: &mut Generator, rows: &Rows, keys: &Span, peak: Variable) {
         let right = generator
@@ -257,15 +235,15 @@ impl Attention {
         let tile = Tile {
             left: self.keys,
             right,
-            dtype: F32,
+            dtype: F32, dot: None,
             row_axes,
             depth: &depth,
             padded: true,
             lookahead: None,
         };
-        self.each_tile(generator, keys, &mut |generator, first, count| {
+        generator.each_tile(keys, self.shape.rows, &mut |generator, first, count| {
             for (row, sum) in tile
-                .multiply(generator, first, count, &[])
+                .multiply(generator, first, count)
                 .into_iter()
                 .enumerate()
             {
@@ -342,15 +320,15 @@ impl Attention {
         let tile = Tile {
             left: self.values,
             right,
-            dtype: F32,
+            dtype: F32, dot: None,
             row_axes: &self.features,
             depth,
             padded: true,
             lookahead: None,
         };
-        self.each_tile(generator, features, &mut |generator, first, count| {
+        generator.each_tile(features, self.shape.rows, &mut |generator, first, count| {
             for (row, sum) in tile
-                .multiply(generator, first, count, &[])
+                .multiply(generator, first, count)
                 .into_iter()
                 .enumerate()
             {

@@ -9,6 +9,9 @@ use crate::{Expr, Formula, Id, Kernel, Position, Store, extent};
 /// What a symbol is taken to be when a schedule must be chosen before it is known.
 const TYPICAL_EXTENT: i64 = 64;
 
+/// How fast one core reads main memory.
+pub(crate) const MEMORY_BYTES_PER_CYCLE: f64 = 9.0;
+
 /// A likely value of `dim`.
 pub fn estimate(dim: &Dim) -> f64 {
     let typical = |symbol: &Symbol| {

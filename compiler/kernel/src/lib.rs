@@ -11,6 +11,7 @@ mod normalise;
 mod packing;
 mod product;
 mod sort;
+mod winograd;
 
 use tensorlift_graph::{Dim, Monoid, Symbol};
 use tensorlift_loops::{Function, Target};
@@ -98,7 +99,10 @@ pub fn schedule(kernel: &Kernel, target: &Target) -> Schedule {
     } else if let Some(attention) = attention::Attention::find(&mut generator, &axes, &store) {
         attention.generate(&mut generator)
     } else if let Some(product) = product::Product::choose(&mut generator, &axes, &store) {
-        product.generate(&mut generator)
+        match winograd::Winograd::choose(&mut generator, &product) {
+Some(winograd) => winograd.generate(&mut generator),
+None => product.generate(&mut generator),
+}
     } else {
         nest::generate(&mut generator, &axes, &store, &action)
     };

@@ -18,60 +18,113 @@ pub struct Packing {
     pub(crate) column: Run,
     pub(crate) inner: Vec<Run>,
     pub(crate) width: usize,
+    pub(crate) recoding: Option<Recoding>,
+}
+
+/// What is done to each panel after it is laid out.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Recoding {
+    /// Cuts an `f32` panel into as many blocks as this matrix of `f32` bit patterns has columns,
+    /// and gives one weighted sum of them for each of its rows.
+    Mix(Vec<Vec<u32>>),
+    /// Puts the bytes of this many lines side by side in 32-bit words, widening them to fill each.
+    Interleave(usize),
 }
 
 fn offsets(runs: &[Run]) -> Vec<i64> {
     runs.iter().fold(vec![0], |starts, run| {
-        starts
-            .iter()
-            .flat_map(|start| (0..run.extent as i64).map(move |step| start + step * run.stride))
-            .collect()
+        starts.iter().flat_map(|start| (0..run.extent as i64).map(move |step| start + step * run.stride)).collect()
     })
 }
 
+fn count(runs: &[Run]) -> usize {
+    runs.iter().map(|run| run.extent).product()
+}
+
 impl Packing {
-    /// The size of the packed form of `source`.
-    pub fn bytes(&self, source: &Array) -> usize {
-        let lines: usize = self
-            .outer
-            .iter()
-            .chain(&self.inner)
-            .map(|run| run.extent)
-            .product();
-        lines * self.column.extent.next_multiple_of(self.width) * source.dtype().size()
+    pub(crate) fn recoded(self, recoding: Recoding) -> Packing {
+        Packing { recoding: Some(recoding), ..self }
     }
 
-    /// Fills `packed`, which is zeroed.
-    pub fn fill(&self, source: &Array, packed: &mut [u8]) {
-        match source.dtype().size() {
-            1 => self.copy::<1>(source.bytes(), packed),
-            2 => self.copy::<2>(source.bytes(), packed),
-            4 => self.copy::<4>(source.bytes(), packed),
-            _ => self.copy::<8>(source.bytes(), packed),
+    fn panel_bytes(&self, source: &Array) -> usize {
+        let (lines, line_bytes) = (count(&self.inner), self.width * source.dtype().size());
+        match &self.recoding {
+            None => lines * line_bytes,
+            Some(Recoding::Mix(matrix)) => lines / matrix[0].len() * matrix.len() * line_bytes,
+            Some(Recoding::Interleave(group)) => lines.div_ceil(*group) * self.width * 4,
         }
     }
 
-    fn copy<const SIZE: usize>(&self, source: &[u8], packed: &mut [u8]) {
-        let source = source.as_chunks::<SIZE>().0;
-        let mut lines = packed
-            .as_chunks_mut::<SIZE>()
-            .0
-            .chunks_exact_mut(self.width);
+    /// The size of the packed form of `source`.
+    pub fn bytes(&self, source: &Array) -> usize {
+        count(&self.outer) * self.column.extent.div_ceil(self.width) * self.panel_bytes(source)
+    }
+
+    /// Fills `packed`, which is zeroed and aligned.
+    pub fn fill(&self, source: &Array, packed: &mut [u8]) {
         let Run { extent, stride } = self.column;
-        let inner = offsets(&self.inner);
-        for outer in offsets(&self.outer) {
-            for first in (0..extent).step_by(self.width) {
-                let count = self.width.min(extent - first);
-                for (offset, line) in inner.iter().zip(&mut lines) {
-                    let start = self.start + outer + first as i64 * stride + offset;
-                    if stride == 1 {
-                        line[..count].copy_from_slice(&source[start as usize..][..count]);
-                        continue;
-                    }
-                    for (lane, element) in line[..count].iter_mut().enumerate() {
-                        *element = source[(start + lane as i64 * stride) as usize];
-                    }
+        let firsts = |outer| (0..extent).step_by(self.width).map(move |first| (outer, first));
+        let panels = offsets(&self.outer).into_iter().flat_map(firsts).zip(packed.chunks_exact_mut(self.panel_bytes(source)));
+        let (lines, size) = (offsets(&self.inner), source.dtype().size());
+        let lay_out = match size {
+            1 => Self::lay_out::<1>,
+            2 => Self::lay_out::<2>,
+            4 => Self::lay_out::<4>,
+            _ => Self::lay_out::<8>,
+        };
+        for ((outer, first), panel) in panels {
+            let (start, columns) = (self.start + outer + first as i64 * stride, self.width.min(extent - first));
+            let Some(recoding) = &self.recoding else {
+                lay_out(self, source.bytes(), start, columns, &lines, panel);
+                continue;
+            };
+            let mut plain = vec![0_u32; (lines.len() * self.width * size).div_ceil(4)];
+            let plain = &mut bytemuck::cast_slice_mut(&mut plain)[..lines.len() * self.width * size];
+            lay_out(self, source.bytes(), start, columns, &lines, plain);
+            match recoding {
+                Recoding::Mix(matrix) => mix(matrix, bytemuck::cast_slice(plain), bytemuck::cast_slice_mut(panel)),
+                Recoding::Interleave(group) => self.interleave(*group, source.dtype().is_signed(), plain, panel),
+            }
+        }
+    }
+
+    fn lay_out<const SIZE: usize>(&self, source: &[u8], start: i64, columns: usize, lines: &[i64], panel: &mut [u8]) {
+        let (source, stride) = (source.as_chunks::<SIZE>().0, self.column.stride);
+        for (offset, line) in lines.iter().zip(panel.as_chunks_mut::<SIZE>().0.chunks_exact_mut(self.width)) {
+            if stride == 1 {
+                line[..columns].copy_from_slice(&source[(start + offset) as usize..][..columns]);
+                continue;
+            }
+            for (lane, element) in line[..columns].iter_mut().enumerate() {
+                *element = source[(start + offset + lane as i64 * stride) as usize];
+            }
+        }
+    }
+
+    fn interleave(&self, group: usize, signed: bool, plain: &[u8], panel: &mut [u8]) {
+        let size = 4 / group;
+        for (number, line) in plain.chunks_exact(self.width).enumerate() {
+            let words = panel[number / group * self.width * 4..].chunks_exact_mut(4);
+            for (&byte, word) in line.iter().zip(words) {
+                word[number % group * size] = byte;
+                if size == 2 && signed && byte > 127 {
+                    word[number % group * size + 1] = u8::MAX;
                 }
+            }
+        }
+    }
+}
+
+fn mix(matrix: &[Vec<u32>], plain: &[f32], mixed: &mut [f32]) {
+    /// Elements per step, so that all blocks of one step stay in the first-level cache.
+    const STEP: usize = 256;
+    let block = plain.len() / matrix[0].len();
+    for start in (0..block).step_by(STEP) {
+        let part = start..block.min(start + STEP);
+        for (row, sums) in matrix.iter().zip(mixed.chunks_exact_mut(block)) {
+            for (&weight, terms) in row.iter().zip(plain.chunks_exact(block)).filter(|term| f32::from_bits(*term.0) != 0.0) {
+                let pairs = sums[part.clone()].iter_mut().zip(&terms[part.clone()]);
+                pairs.for_each(|(sum, term)| *sum += f32::from_bits(weight) * term);
             }
         }
     }

@@ -142,9 +142,7 @@ impl Generator {
             start: offset.offset(),
             outer: runs(outer),
             column: run(column),
-            inner: runs(inner),
-            width,
-        }
+            inner: runs(inner), width, recoding: None }
     }
 
     /// A buffer that holds the constant which `id` loads from, rearranged.

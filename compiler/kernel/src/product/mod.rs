@@ -3,34 +3,35 @@
 //! A task multiplies a block of rows by one panel of columns, tile by tile. The left factor is
 //! read where it lies, so a convolution needs no unfolded copy of its input.
 
+mod bytes;
 mod choose;
 mod tile;
 
 use tensorlift_graph::{Dim, Scalar, Symbol, flatten_index};
-use tensorlift_loops::Register;
+use tensorlift_loops::{Dot, Register};
 
-pub(crate) use self::choose::underlying_load;
+pub(crate) use self::choose::{best_shape, underlying_load};
 pub(crate) use self::tile::{Lookahead, Tile, TileShape, merged_spans};
 use crate::cost::volume;
 use crate::generator::{Generator, Span};
 use crate::nest::Nest;
-use crate::{Id, Position, Store, estimate, extent};
+use crate::{Expr, Id, Position, Store, estimate, extent};
 
 /// An epilogue of at most this many cycles per vector is applied to the tile in its registers.
 const INLINE_EPILOGUE_CYCLES: f64 = 4.0;
 
 pub(crate) struct Product {
-    store: Store,
+    pub store: Store,
     /// The contraction inside the stored expression.
-    sum: Id,
-    left: Id,
-    right: Id,
+    pub sum: Id,
+    pub left: Id,
+    pub right: Id,
     source: Source,
     /// The axes on which the right factor depends, other than the column.
-    batch: Vec<Symbol>,
-    rows: Vec<Symbol>,
-    column: Symbol,
-    depth: Vec<Symbol>,
+    pub batch: Vec<Symbol>,
+    pub rows: Vec<Symbol>,
+    pub column: Symbol,
+    pub depth: Vec<Symbol>,
     shape: TileShape,
 }
 
@@ -44,11 +45,13 @@ enum Source {
     InPlace,
 }
 
-/// The right factor as tiles read it.
-struct Panel {
-    value: Id,
-    /// The buffer and offset of a packed panel.
-    packed: Option<(usize, Dim)>,
+/// The factors as tiles read them, and their axes.
+struct Factors {
+    left: Id,
+    right: Id,
+    dot: Option<Dot>,
+    rows: Vec<Symbol>,
+    depth: Vec<Symbol>,
 }
 
 /// The part of the product that is being generated.
@@ -96,18 +99,20 @@ impl Product {
         "product"
     }
 
-    fn task(&self, generator: &mut Generator, rows: Span, most_rows: usize, panel_index: &Dim) {
-        let width = self.shape.vectors * generator.lanes;
-        let columns = Span::whole(&self.column).block(panel_index, width);
-        let panel = self.panel(generator, &columns, panel_index);
-        let addresses = [self.left, panel.value].map(|factor| {
-            underlying_load(&generator.formula, factor)
-                .expect("tiles read loads")
-                .1
-                .value
-                .clone()
-        });
-        let depth = merged_spans(generator, &self.depth, &[&addresses[0], &addresses[1]]);
+/// The load of the right factor's constant, if it is packed at compile time.
+pub fn packed_constant(&self) -> Option<Id> {
+    if let Source::Constant(load) = self.source { Some(load) } else { None }
+}
+
+fn task(&self, generator: &mut Generator, rows: Span, most_rows: usize, panel: &Dim) {
+    let width = self.shape.vectors * generator.lanes;
+    let columns = Span::whole(&self.column).block(panel, width);
+    let factors = self.word_factors(generator, &rows, most_rows, &columns, panel).unwrap_or_else(|| {
+        let right = self.panel(generator, &columns, panel);
+        Factors { left: self.left, right, dot: None, rows: self.rows.clone(), depth: self.depth.clone() }
+    });
+    let addresses = [factors.left, factors.right].map(|factor| underlying_load(&generator.formula, factor).expect("tiles read loads").1.value.clone());
+    let depth = merged_spans(generator, &factors.depth, &[&addresses[0], &addresses[1]]);
         let part_length = self.part_length(generator, &depth);
         let dtype = generator.formula.dtype(self.sum);
         let kept_rows = if part_length.is_some() {
@@ -118,27 +123,11 @@ impl Product {
         let sums = generator.local_buffer(&(kept_rows * width).into(), dtype);
 
         let run = |generator: &mut Generator, depth: &[Span], part| {
-            let padded = panel.packed.is_some();
-            let tile = Tile {
-                left: self.left,
-                right: panel.value,
-                dtype,
-                row_axes: &self.rows,
-                depth,
-                padded,
-                lookahead: None,
-            };
-            self.multiply_rows(
-                generator,
-                &mut Block {
-                    rows: rows.clone(),
-                    tile,
-                    part,
-                    sums,
-                },
-                &panel,
-            );
-        };
+let Factors { left, right, dot, .. } = factors;
+let padded = self.source != Source::InPlace;
+let tile = Tile { left, right, dtype, dot, row_axes: &factors.rows, depth, padded, lookahead: None };
+self.multiply_rows(generator, &mut Block { rows: rows.clone(), tile, part, sums });
+};
         generator.with_lanes(&columns, width, &mut |generator| match part_length {
             None => run(generator, &depth, None),
             Some(length) => {
@@ -155,15 +144,12 @@ impl Product {
     }
 
     /// Prepares the right factor's `columns`.
-    fn panel(&self, generator: &mut Generator, columns: &Span, index: &Dim) -> Panel {
+    fn panel(&self, generator: &mut Generator, columns: &Span, index: &Dim) -> Id {
         let width = self.shape.vectors * generator.lanes;
         let within = flat_position(&self.depth) * width + &self.column - &columns.start;
         let (buffer, offset, replaced) = match self.source {
             Source::InPlace => {
-                return Panel {
-                    value: self.right,
-                    packed: None,
-                };
+                return self.right;
             }
             Source::Constant(load) => {
                 let packing =
@@ -201,11 +187,8 @@ impl Product {
         let packed =
             generator
                 .formula
-                .load(buffer, offset.clone(), generator.formula.dtype(replaced));
-        Panel {
-            value: generator.formula.replace(self.right, replaced, packed),
-            packed: Some((buffer, offset)),
-        }
+                .load(buffer, offset, generator.formula.dtype(replaced));
+        generator.formula.replace(self.right, replaced, packed)
     }
 
     /// How much of the outermost summed span to take at a time, if a whole panel would crowd the cache.
@@ -225,13 +208,13 @@ impl Product {
         }
     }
 
-    fn multiply_rows(&self, generator: &mut Generator, block: &mut Block, panel: &Panel) {
+    fn multiply_rows(&self, generator: &mut Generator, block: &mut Block) {
         let (rows, total) = (block.rows.clone(), volume(&self.rows));
         let rest = generator.whole_pieces(&rows, self.shape.rows, |generator, piece| {
-            block.tile.lookahead = self.lookahead(generator, block, panel, &piece.start);
+            block.tile.lookahead = self.lookahead(generator, block, &piece.start);
             let sums = block
                 .tile
-                .multiply(generator, &piece.start, self.shape.rows, &[]);
+                .multiply(generator, &piece.start, self.shape.rows);
             if block.part.is_none()
                 && generator.formula.arithmetic_cycles(self.store.value) <= INLINE_EPILOGUE_CYCLES
             {
@@ -250,9 +233,9 @@ impl Product {
         };
         generator.branch_less(&Dim::ZERO, &rest.length, &mut |generator, any| {
             if any {
-                block.tile.lookahead = self.lookahead(generator, block, panel, &rest.start);
+                block.tile.lookahead = self.lookahead(generator, block, &rest.start);
                 generator.with_size(&rest.length, &sizes, &mut |generator, count| {
-                    let sums = block.tile.multiply(generator, &rest.start, count, &[]);
+                    let sums = block.tile.multiply(generator, &rest.start, count);
                     self.set_aside(generator, block, &rest.start, &sums);
                 });
                 self.finish_set_aside(generator, block, &rest);
@@ -260,46 +243,17 @@ impl Product {
         });
     }
 
-    /// Spreads the fetching of the weights that come next over all tiles that use the present ones.
-    fn lookahead(
-        &self,
-        generator: &mut Generator,
-        block: &Block,
-        panel: &Panel,
-        first_row: &Dim,
-    ) -> Option<Lookahead> {
-        let (Source::Constant(load), Some((buffer, offset))) = (self.source, &panel.packed) else {
-            return None;
-        };
-        let dtype = generator.formula.dtype(load);
-        let line = self.shape.vectors * generator.lanes * dtype.size();
-        let weight_bytes =
-            estimate(&(volume(&self.batch) * volume(&self.depth) * extent(&self.column)))
-                * dtype.size() as f64;
-        if weight_bytes < generator.target.l1_bytes as f64 {
-            return None;
-        }
-        let depth = block.tile.depth;
-        let (index, shape): (Vec<Dim>, Vec<Dim>) = depth
-            .iter()
-            .map(|span| (Dim::from(&span.axis) - &span.start, span.length.clone()))
-            .unzip();
-        let (step, steps) = (flatten_index(&index, &shape), shape.iter().product::<Dim>());
-        let here = generator
-            .element_address(*buffer, offset, dtype)
-            .with(&self.column, &generator.resolve(&(&self.column).into()));
-        let next = here - &step * line + &steps * line;
-        let passes = block.rows.length.ceil_div(self.shape.rows);
-        let pace = generator.opaque(&Dim::from(line).ceil_div(&passes), line + 1);
-        let pass = (first_row - &block.rows.start).floor_div(self.shape.rows);
-        let fewest_passes = volume(&self.rows)
-            .as_usize()
-            .map_or(2, |rows| rows.div_ceil(self.shape.rows));
-        Some(Lookahead {
-            address: next + (pass * steps + step) * pace,
-            bytes_per_step: line.div_ceil(fewest_passes.max(1)),
-        })
-    }
+/// Fetches the weights that come next, unless all of them fit the first-level cache.
+fn lookahead(&self, generator: &mut Generator, block: &Block, first_row: &Dim) -> Option<Lookahead> {
+    let element_bytes = generator.formula.dtype(self.packed_constant()?).size();
+    let weights = volume(&self.batch) * volume(&self.depth) * extent(&self.column) * element_bytes;
+    let (load, _) = underlying_load(&generator.formula, block.tile.right).filter(|_| estimate(&weights) > generator.target.l1_bytes as f64)?;
+    let (Expr::Load { buffer, at }, dtype) = (generator.formula[load].clone(), generator.formula.dtype(load)) else { return None };
+    let offset = block.tile.depth.iter().fold(at.value, |offset, span| offset.with(&span.axis, &span.start));
+    let start = generator.element_address(buffer, &offset, dtype);
+    let line = self.shape.vectors * generator.lanes * dtype.size();
+    Some(Lookahead::paced(generator, &start, line, block.tile.depth, &block.rows, first_row, self.shape.rows))
+}
 
     /// Where the sums of a row wait.
     fn slot(&self, generator: &Generator, block: &Block, first: &Dim, row: &Dim) -> Position {

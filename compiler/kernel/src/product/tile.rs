@@ -2,8 +2,8 @@
 //!
 //! Matrix products, convolutions and attention all come down to it.
 
-use tensorlift_graph::{DType, Dim, Scalar, Symbol};
-use tensorlift_loops::{Cpu, Locality, Register, Target};
+use tensorlift_graph::{DType, Dim, Scalar, Symbol, flatten_index};
+use tensorlift_loops::{Cpu, Dot, Instruction, Locality, Register, Target};
 
 use crate::generator::{Generator, Span};
 use crate::{Id, extent};
@@ -56,9 +56,23 @@ impl TileShape {
 
 /// Memory to fetch while a tile is computed, a little at each step.
 pub(crate) struct Lookahead {
-    /// The address at the first of the steps that are computed now. It may mention the summed axes.
-    pub address: Dim,
-    pub bytes_per_step: usize,
+    /// It mentions the summed axes.
+    address: Dim,
+    bytes_per_step: usize,
+}
+
+impl Lookahead {
+    /// Fetches the weights that follow those at `start`, which have `line` bytes for each step of `depth`.
+    /// The tiles that cover `rows` take equal shares; this is that of the one at `first`.
+    pub fn paced(generator: &mut Generator, start: &Dim, line: usize, depth: &[Span], rows: &Span, first: &Dim, tile_rows: usize) -> Lookahead {
+        let (index, shape): (Vec<Dim>, Vec<Dim>) = depth.iter().map(|span| (Dim::from(&span.axis) - &span.start, span.length.clone())).unzip();
+        let (step, steps) = (flatten_index(&index, &shape), shape.iter().product::<Dim>());
+        let passes = rows.length.ceil_div(tile_rows);
+        let pace = generator.opaque(&Dim::from(line).ceil_div(&passes), line + 1);
+        let pass = (first - &rows.start).floor_div(tile_rows);
+        let usual_passes = if extent(&rows.axis).as_constant().is_some() { passes.bounds().1.max(1) as usize } else { 2 };
+        Lookahead { address: start + &steps * line + (pass * steps + step) * pace, bytes_per_step: line.div_ceil(usual_passes) }
+    }
 }
 
 /// One sum of products. The right factor varies along the lanes and the left one along the rows.
@@ -66,6 +80,8 @@ pub(crate) struct Tile<'a> {
     pub left: Id,
     pub right: Id,
     pub dtype: DType,
+/// How the factors' lanes hold several numbers each, if they do.
+pub dot: Option<Dot>,
     pub row_axes: &'a [Symbol],
     /// The summed axes, outermost first.
     pub depth: &'a [Span],
@@ -75,28 +91,12 @@ pub(crate) struct Tile<'a> {
 }
 
 impl Tile<'_> {
-    /// The sums for `rows` rows from the flat position `first`, each added to its `initial` vector, if any.
-    pub fn multiply(
-        &self,
-        generator: &mut Generator,
-        first: &Dim,
-        rows: usize,
-        initial: &[Register],
-    ) -> Vec<Register> {
-        let start = |generator: &mut Generator, row| {
-            initial
-                .get(row)
-                .copied()
-                .unwrap_or_else(|| generator.number(0.0, self.dtype, generator.width()))
-        };
-        let sums: Vec<_> = (0..rows)
-            .map(|row| {
-                let start = start(generator, row);
-                generator.variable(start)
-            })
-            .collect();
-        let [left, right] =
-            [self.left, self.right].map(|factor| generator.formula.cast(factor, self.dtype));
+/// The sums for `rows` rows from the flat position `first`.
+pub fn multiply(&self, generator: &mut Generator, first: &Dim, rows: usize) -> Vec<Register> {
+    let zero = generator.number(0.0, self.dtype, generator.width());
+    let sums: Vec<_> = (0..rows).map(|_| generator.variable(zero)).collect();
+        let cast = |factor| if self.dot.is_some() { factor } else { generator.formula.cast(factor, self.dtype) };
+let [left, right] = [self.left, self.right].map(cast);
         let left_rows: Vec<Id> = (0..rows)
             .map(|row| generator.at_flat(left, self.row_axes, &(first + row)))
             .collect();
@@ -115,7 +115,12 @@ impl Tile<'_> {
             }
             for (&sum, &left) in sums.iter().zip(&left_rows) {
                 let left = generator.scoped(|generator| generator.value(left));
-                generator.update(sum, Scalar::MulAdd, &[left, right]);
+                let old = generator.read(sum);
+let new = match self.dot {
+Some(dot) => generator.define(generator.kind(old), Instruction::Dot { dot, sum: old, a: left, b: right }),
+None => generator.map(Scalar::MulAdd, &[left, right, old]),
+};
+generator.assign(sum, new);
             }
         };
         match self.depth.split_last() {
