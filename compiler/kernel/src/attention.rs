@@ -235,7 +235,8 @@ impl Attention {
         let tile = Tile {
             left: self.keys,
             right,
-            dtype: F32, dot: None,
+            dtype: F32,
+            dot: None,
             row_axes,
             depth: &depth,
             padded: true,
@@ -320,7 +321,8 @@ impl Attention {
         let tile = Tile {
             left: self.values,
             right,
-            dtype: F32, dot: None,
+            dtype: F32,
+            dot: None,
             row_axes: &self.features,
             depth,
             padded: true,

@@ -100,9 +100,9 @@ pub fn schedule(kernel: &Kernel, target: &Target) -> Schedule {
         attention.generate(&mut generator)
     } else if let Some(product) = product::Product::choose(&mut generator, &axes, &store) {
         match winograd::Winograd::choose(&mut generator, &product) {
-Some(winograd) => winograd.generate(&mut generator),
-None => product.generate(&mut generator),
-}
+            Some(winograd) => winograd.generate(&mut generator),
+            None => product.generate(&mut generator),
+        }
     } else {
         nest::generate(&mut generator, &axes, &store, &action)
     };

@@ -33,7 +33,10 @@ pub(crate) enum Recoding {
 
 fn offsets(runs: &[Run]) -> Vec<i64> {
     runs.iter().fold(vec![0], |starts, run| {
-        starts.iter().flat_map(|start| (0..run.extent as i64).map(move |step| start + step * run.stride)).collect()
+        starts
+            .iter()
+            .flat_map(|start| (0..run.extent as i64).map(move |step| start + step * run.stride))
+            .collect()
     })
 }
 
@@ -43,7 +46,10 @@ fn count(runs: &[Run]) -> usize {
 
 impl Packing {
     pub(crate) fn recoded(self, recoding: Recoding) -> Packing {
-        Packing { recoding: Some(recoding), ..self }
+        Packing {
+            recoding: Some(recoding),
+            ..self
+        }
     }
 
     fn panel_bytes(&self, source: &Array) -> usize {
@@ -63,8 +69,15 @@ impl Packing {
     /// Fills `packed`, which is zeroed and aligned.
     pub fn fill(&self, source: &Array, packed: &mut [u8]) {
         let Run { extent, stride } = self.column;
-        let firsts = |outer| (0..extent).step_by(self.width).map(move |first| (outer, first));
-        let panels = offsets(&self.outer).into_iter().flat_map(firsts).zip(packed.chunks_exact_mut(self.panel_bytes(source)));
+        let firsts = |outer| {
+            (0..extent)
+                .step_by(self.width)
+                .map(move |first| (outer, first))
+        };
+        let panels = offsets(&self.outer)
+            .into_iter()
+            .flat_map(firsts)
+            .zip(packed.chunks_exact_mut(self.panel_bytes(source)));
         let (lines, size) = (offsets(&self.inner), source.dtype().size());
         let lay_out = match size {
             1 => Self::lay_out::<1>,
@@ -73,24 +86,44 @@ impl Packing {
             _ => Self::lay_out::<8>,
         };
         for ((outer, first), panel) in panels {
-            let (start, columns) = (self.start + outer + first as i64 * stride, self.width.min(extent - first));
+            let (start, columns) = (
+                self.start + outer + first as i64 * stride,
+                self.width.min(extent - first),
+            );
             let Some(recoding) = &self.recoding else {
                 lay_out(self, source.bytes(), start, columns, &lines, panel);
                 continue;
             };
             let mut plain = vec![0_u32; (lines.len() * self.width * size).div_ceil(4)];
-            let plain = &mut bytemuck::cast_slice_mut(&mut plain)[..lines.len() * self.width * size];
+            let plain =
+                &mut bytemuck::cast_slice_mut(&mut plain)[..lines.len() * self.width * size];
             lay_out(self, source.bytes(), start, columns, &lines, plain);
             match recoding {
-                Recoding::Mix(matrix) => mix(matrix, bytemuck::cast_slice(plain), bytemuck::cast_slice_mut(panel)),
-                Recoding::Interleave(group) => self.interleave(*group, source.dtype().is_signed(), plain, panel),
+                Recoding::Mix(matrix) => mix(
+                    matrix,
+                    bytemuck::cast_slice(plain),
+                    bytemuck::cast_slice_mut(panel),
+                ),
+                Recoding::Interleave(group) => {
+                    self.interleave(*group, source.dtype().is_signed(), plain, panel)
+                }
             }
         }
     }
 
-    fn lay_out<const SIZE: usize>(&self, source: &[u8], start: i64, columns: usize, lines: &[i64], panel: &mut [u8]) {
+    fn lay_out<const SIZE: usize>(
+        &self,
+        source: &[u8],
+        start: i64,
+        columns: usize,
+        lines: &[i64],
+        panel: &mut [u8],
+    ) {
         let (source, stride) = (source.as_chunks::<SIZE>().0, self.column.stride);
-        for (offset, line) in lines.iter().zip(panel.as_chunks_mut::<SIZE>().0.chunks_exact_mut(self.width)) {
+        for (offset, line) in lines
+            .iter()
+            .zip(panel.as_chunks_mut::<SIZE>().0.chunks_exact_mut(self.width))
+        {
             if stride == 1 {
                 line[..columns].copy_from_slice(&source[(start + offset) as usize..][..columns]);
                 continue;
@@ -122,7 +155,11 @@ fn mix(matrix: &[Vec<u32>], plain: &[f32], mixed: &mut [f32]) {
     for start in (0..block).step_by(STEP) {
         let part = start..block.min(start + STEP);
         for (row, sums) in matrix.iter().zip(mixed.chunks_exact_mut(block)) {
-            for (&weight, terms) in row.iter().zip(plain.chunks_exact(block)).filter(|term| f32::from_bits(*term.0) != 0.0) {
+            for (&weight, terms) in row
+                .iter()
+                .zip(plain.chunks_exact(block))
+                .filter(|term| f32::from_bits(*term.0) != 0.0)
+            {
                 let pairs = sums[part.clone()].iter_mut().zip(&terms[part.clone()]);
                 pairs.for_each(|(sum, term)| *sum += f32::from_bits(weight) * term);
             }

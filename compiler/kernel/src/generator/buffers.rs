@@ -142,7 +142,10 @@ impl Generator {
             start: offset.offset(),
             outer: runs(outer),
             column: run(column),
-            inner: runs(inner), width, recoding: None }
+            inner: runs(inner),
+            width,
+            recoding: None,
+        }
     }
 
     /// A buffer that holds the constant which `id` loads from, rearranged.

@@ -255,8 +255,8 @@ impl Generator {
         let [start, end] = [Instruction::FirstTask, Instruction::EndTask]
             .map(|bound| self.define(Kind::Integer, bound));
         let first = self.name(start, self.tasks.clone());
-self.count(start, end, &self.tasks.clone(), |this, task| {
-this.tasks_done = &task - first;
+        self.count(start, end, &self.tasks.clone(), |this, task| {
+            this.tasks_done = &task - first;
             let index = unflatten_index(&task, shape);
             let index = index
                 .iter()
@@ -268,29 +268,41 @@ this.tasks_done = &task - first;
     }
 
     /// Runs `prepare` unless the task before, which differs only in its last index, has just run it.
-pub fn unless_prepared(&mut self, last_index: &Dim, prepare: impl FnOnce(&mut Self)) {
-    let mut prepare = Some(prepare);
-    self.branch_less(&last_index.minimum(&self.tasks_done), &Dim::ONE, &mut |this, needed| {
-        if let Some(prepare) = prepare.take_if(|_| needed) {
-            prepare(this);
-        }
-    });
-}
+    pub fn unless_prepared(&mut self, last_index: &Dim, prepare: impl FnOnce(&mut Self)) {
+        let mut prepare = Some(prepare);
+        self.branch_less(
+            &last_index.minimum(&self.tasks_done),
+            &Dim::ONE,
+            &mut |this, needed| {
+                if let Some(prepare) = prepare.take_if(|_| needed) {
+                    prepare(this);
+                }
+            },
+        );
+    }
 
-/// Runs `body` on the start and length of pieces of `size` that cover `span`, and of one shorter piece.
-/// The span is all of its axis, or one of its blocks of a multiple of `size`.
-pub fn each_tile(&mut self, span: &Span, size: usize, body: &mut dyn FnMut(&mut Self, &Dim, usize)) {
-    let rest = self.whole_pieces(span, size, |this, piece| body(this, &piece.start, size));
-    let mut sizes: Vec<usize> = extent(&span.axis).modulo(size).as_usize().map_or((0..size).collect(), |rest| vec![0, rest]);
-    sizes.dedup();
-    self.with_size(&rest.length, &sizes, &mut |this, count| {
-        if count > 0 {
-            body(this, &rest.start, count);
-        }
-    });
-}
+    /// Runs `body` on the start and length of pieces of `size` that cover `span`, and of one shorter piece.
+    /// The span is all of its axis, or one of its blocks of a multiple of `size`.
+    pub fn each_tile(
+        &mut self,
+        span: &Span,
+        size: usize,
+        body: &mut dyn FnMut(&mut Self, &Dim, usize),
+    ) {
+        let rest = self.whole_pieces(span, size, |this, piece| body(this, &piece.start, size));
+        let mut sizes: Vec<usize> = extent(&span.axis)
+            .modulo(size)
+            .as_usize()
+            .map_or((0..size).collect(), |rest| vec![0, rest]);
+        sizes.dedup();
+        self.with_size(&rest.length, &sizes, &mut |this, count| {
+            if count > 0 {
+                body(this, &rest.start, count);
+            }
+        });
+    }
 
-/// Sees to it that there is no task when one of `axes` is empty, as its addresses would be invalid.
+    /// Sees to it that there is no task when one of `axes` is empty, as its addresses would be invalid.
     pub fn skip_if_empty(&mut self, axes: &[Symbol]) {
         self.tasks = axes.iter().fold(self.tasks.clone(), |tasks, axis| {
             tasks * extent(axis).minimum(1)

@@ -35,9 +35,9 @@ pub(crate) struct Generator {
     workspace: Option<Dim>,
     workspace_bytes: Dim,
     tasks: Dim,
-/// How many tasks this call ran before the present one.
-tasks_done: Dim,
-/// Values that one loop over a row saves for later ones.
+    /// How many tasks this call ran before the present one.
+    tasks_done: Dim,
+    /// Values that one loop over a row saves for later ones.
     stashes: FxHashMap<Id, reduce::Stash>,
     /// Whether contiguous accesses fetch ahead, because they stream through more than the cache holds.
     pub streaming: bool,
@@ -86,7 +86,8 @@ impl Generator {
             sizes: Vec::new(),
             workspace: None,
             workspace_bytes: Dim::ZERO,
-            tasks: Dim::ONE, tasks_done: Dim::ZERO,
+            tasks: Dim::ONE,
+            tasks_done: Dim::ZERO,
             stashes: FxHashMap::default(),
             streaming: false,
         }

@@ -99,20 +99,38 @@ impl Product {
         "product"
     }
 
-/// The load of the right factor's constant, if it is packed at compile time.
-pub fn packed_constant(&self) -> Option<Id> {
-    if let Source::Constant(load) = self.source { Some(load) } else { None }
-}
+    /// The load of the right factor's constant, if it is packed at compile time.
+    pub fn packed_constant(&self) -> Option<Id> {
+        if let Source::Constant(load) = self.source {
+            Some(load)
+        } else {
+            None
+        }
+    }
 
-fn task(&self, generator: &mut Generator, rows: Span, most_rows: usize, panel: &Dim) {
-    let width = self.shape.vectors * generator.lanes;
-    let columns = Span::whole(&self.column).block(panel, width);
-    let factors = self.word_factors(generator, &rows, most_rows, &columns, panel).unwrap_or_else(|| {
-        let right = self.panel(generator, &columns, panel);
-        Factors { left: self.left, right, dot: None, rows: self.rows.clone(), depth: self.depth.clone() }
-    });
-    let addresses = [factors.left, factors.right].map(|factor| underlying_load(&generator.formula, factor).expect("tiles read loads").1.value.clone());
-    let depth = merged_spans(generator, &factors.depth, &[&addresses[0], &addresses[1]]);
+    fn task(&self, generator: &mut Generator, rows: Span, most_rows: usize, panel: &Dim) {
+        let width = self.shape.vectors * generator.lanes;
+        let columns = Span::whole(&self.column).block(panel, width);
+        let factors = self
+            .word_factors(generator, &rows, most_rows, &columns, panel)
+            .unwrap_or_else(|| {
+                let right = self.panel(generator, &columns, panel);
+                Factors {
+                    left: self.left,
+                    right,
+                    dot: None,
+                    rows: self.rows.clone(),
+                    depth: self.depth.clone(),
+                }
+            });
+        let addresses = [factors.left, factors.right].map(|factor| {
+            underlying_load(&generator.formula, factor)
+                .expect("tiles read loads")
+                .1
+                .value
+                .clone()
+        });
+        let depth = merged_spans(generator, &factors.depth, &[&addresses[0], &addresses[1]]);
         let part_length = self.part_length(generator, &depth);
         let dtype = generator.formula.dtype(self.sum);
         let kept_rows = if part_length.is_some() {
@@ -123,11 +141,30 @@ fn task(&self, generator: &mut Generator, rows: Span, most_rows: usize, panel: &
         let sums = generator.local_buffer(&(kept_rows * width).into(), dtype);
 
         let run = |generator: &mut Generator, depth: &[Span], part| {
-let Factors { left, right, dot, .. } = factors;
-let padded = self.source != Source::InPlace;
-let tile = Tile { left, right, dtype, dot, row_axes: &factors.rows, depth, padded, lookahead: None };
-self.multiply_rows(generator, &mut Block { rows: rows.clone(), tile, part, sums });
-};
+            let Factors {
+                left, right, dot, ..
+            } = factors;
+            let padded = self.source != Source::InPlace;
+            let tile = Tile {
+                left,
+                right,
+                dtype,
+                dot,
+                row_axes: &factors.rows,
+                depth,
+                padded,
+                lookahead: None,
+            };
+            self.multiply_rows(
+                generator,
+                &mut Block {
+                    rows: rows.clone(),
+                    tile,
+                    part,
+                    sums,
+                },
+            );
+        };
         generator.with_lanes(&columns, width, &mut |generator| match part_length {
             None => run(generator, &depth, None),
             Some(length) => {
@@ -184,10 +221,9 @@ self.multiply_rows(generator, &mut Block { rows: rows.clone(), tile, part, sums 
                 (buffer, within, self.right)
             }
         };
-        let packed =
-            generator
-                .formula
-                .load(buffer, offset, generator.formula.dtype(replaced));
+        let packed = generator
+            .formula
+            .load(buffer, offset, generator.formula.dtype(replaced));
         generator.formula.replace(self.right, replaced, packed)
     }
 
@@ -243,17 +279,39 @@ self.multiply_rows(generator, &mut Block { rows: rows.clone(), tile, part, sums 
         });
     }
 
-/// Fetches the weights that come next, unless all of them fit the first-level cache.
-fn lookahead(&self, generator: &mut Generator, block: &Block, first_row: &Dim) -> Option<Lookahead> {
-    let element_bytes = generator.formula.dtype(self.packed_constant()?).size();
-    let weights = volume(&self.batch) * volume(&self.depth) * extent(&self.column) * element_bytes;
-    let (load, _) = underlying_load(&generator.formula, block.tile.right).filter(|_| estimate(&weights) > generator.target.l1_bytes as f64)?;
-    let (Expr::Load { buffer, at }, dtype) = (generator.formula[load].clone(), generator.formula.dtype(load)) else { return None };
-    let offset = block.tile.depth.iter().fold(at.value, |offset, span| offset.with(&span.axis, &span.start));
-    let start = generator.element_address(buffer, &offset, dtype);
-    let line = self.shape.vectors * generator.lanes * dtype.size();
-    Some(Lookahead::paced(generator, &start, line, block.tile.depth, &block.rows, first_row, self.shape.rows))
-}
+    /// Fetches the weights that come next, unless all of them fit the first-level cache.
+    fn lookahead(
+        &self,
+        generator: &mut Generator,
+        block: &Block,
+        first_row: &Dim,
+    ) -> Option<Lookahead> {
+        let element_bytes = generator.formula.dtype(self.packed_constant()?).size();
+        let weights =
+            volume(&self.batch) * volume(&self.depth) * extent(&self.column) * element_bytes;
+        let (load, _) = underlying_load(&generator.formula, block.tile.right)
+            .filter(|_| estimate(&weights) > generator.target.l1_bytes as f64)?;
+        let (Expr::Load { buffer, at }, dtype) = (
+            generator.formula[load].clone(),
+            generator.formula.dtype(load),
+        ) else {
+            return None;
+        };
+        let offset = block.tile.depth.iter().fold(at.value, |offset, span| {
+            offset.with(&span.axis, &span.start)
+        });
+        let start = generator.element_address(buffer, &offset, dtype);
+        let line = self.shape.vectors * generator.lanes * dtype.size();
+        Some(Lookahead::paced(
+            generator,
+            &start,
+            line,
+            block.tile.depth,
+            &block.rows,
+            first_row,
+            self.shape.rows,
+        ))
+    }
 
     /// Where the sums of a row wait.
     fn slot(&self, generator: &Generator, block: &Block, first: &Dim, row: &Dim) -> Position {

@@ -64,14 +64,32 @@ pub(crate) struct Lookahead {
 impl Lookahead {
     /// Fetches the weights that follow those at `start`, which have `line` bytes for each step of `depth`.
     /// The tiles that cover `rows` take equal shares; this is that of the one at `first`.
-    pub fn paced(generator: &mut Generator, start: &Dim, line: usize, depth: &[Span], rows: &Span, first: &Dim, tile_rows: usize) -> Lookahead {
-        let (index, shape): (Vec<Dim>, Vec<Dim>) = depth.iter().map(|span| (Dim::from(&span.axis) - &span.start, span.length.clone())).unzip();
+    pub fn paced(
+        generator: &mut Generator,
+        start: &Dim,
+        line: usize,
+        depth: &[Span],
+        rows: &Span,
+        first: &Dim,
+        tile_rows: usize,
+    ) -> Lookahead {
+        let (index, shape): (Vec<Dim>, Vec<Dim>) = depth
+            .iter()
+            .map(|span| (Dim::from(&span.axis) - &span.start, span.length.clone()))
+            .unzip();
         let (step, steps) = (flatten_index(&index, &shape), shape.iter().product::<Dim>());
         let passes = rows.length.ceil_div(tile_rows);
         let pace = generator.opaque(&Dim::from(line).ceil_div(&passes), line + 1);
         let pass = (first - &rows.start).floor_div(tile_rows);
-        let usual_passes = if extent(&rows.axis).as_constant().is_some() { passes.bounds().1.max(1) as usize } else { 2 };
-        Lookahead { address: start + &steps * line + (pass * steps + step) * pace, bytes_per_step: line.div_ceil(usual_passes) }
+        let usual_passes = if extent(&rows.axis).as_constant().is_some() {
+            passes.bounds().1.max(1) as usize
+        } else {
+            2
+        };
+        Lookahead {
+            address: start + &steps * line + (pass * steps + step) * pace,
+            bytes_per_step: line.div_ceil(usual_passes),
+        }
     }
 }
 
@@ -80,8 +98,8 @@ pub(crate) struct Tile<'a> {
     pub left: Id,
     pub right: Id,
     pub dtype: DType,
-/// How the factors' lanes hold several numbers each, if they do.
-pub dot: Option<Dot>,
+    /// How the factors' lanes hold several numbers each, if they do.
+    pub dot: Option<Dot>,
     pub row_axes: &'a [Symbol],
     /// The summed axes, outermost first.
     pub depth: &'a [Span],
@@ -91,12 +109,18 @@ pub dot: Option<Dot>,
 }
 
 impl Tile<'_> {
-/// The sums for `rows` rows from the flat position `first`.
-pub fn multiply(&self, generator: &mut Generator, first: &Dim, rows: usize) -> Vec<Register> {
-    let zero = generator.number(0.0, self.dtype, generator.width());
-    let sums: Vec<_> = (0..rows).map(|_| generator.variable(zero)).collect();
-        let cast = |factor| if self.dot.is_some() { factor } else { generator.formula.cast(factor, self.dtype) };
-let [left, right] = [self.left, self.right].map(cast);
+    /// The sums for `rows` rows from the flat position `first`.
+    pub fn multiply(&self, generator: &mut Generator, first: &Dim, rows: usize) -> Vec<Register> {
+        let zero = generator.number(0.0, self.dtype, generator.width());
+        let sums: Vec<_> = (0..rows).map(|_| generator.variable(zero)).collect();
+        let cast = |factor| {
+            if self.dot.is_some() {
+                factor
+            } else {
+                generator.formula.cast(factor, self.dtype)
+            }
+        };
+        let [left, right] = [self.left, self.right].map(cast);
         let left_rows: Vec<Id> = (0..rows)
             .map(|row| generator.at_flat(left, self.row_axes, &(first + row)))
             .collect();
@@ -116,11 +140,19 @@ let [left, right] = [self.left, self.right].map(cast);
             for (&sum, &left) in sums.iter().zip(&left_rows) {
                 let left = generator.scoped(|generator| generator.value(left));
                 let old = generator.read(sum);
-let new = match self.dot {
-Some(dot) => generator.define(generator.kind(old), Instruction::Dot { dot, sum: old, a: left, b: right }),
-None => generator.map(Scalar::MulAdd, &[left, right, old]),
-};
-generator.assign(sum, new);
+                let new = match self.dot {
+                    Some(dot) => generator.define(
+                        generator.kind(old),
+                        Instruction::Dot {
+                            dot,
+                            sum: old,
+                            a: left,
+                            b: right,
+                        },
+                    ),
+                    None => generator.map(Scalar::MulAdd, &[left, right, old]),
+                };
+                generator.assign(sum, new);
             }
         };
         match self.depth.split_last() {

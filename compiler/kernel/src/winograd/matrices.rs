@@ -29,16 +29,24 @@ impl Transform {
     }
 
     fn finite_points(self) -> Vec<f64> {
-        [0.0].into_iter().chain(self.magnitudes().iter().flat_map(|&point| [point, -point])).collect()
+        [0.0]
+            .into_iter()
+            .chain(self.magnitudes().iter().flat_map(|&point| [point, -point]))
+            .collect()
     }
 
     /// The coefficients, lowest first, of the product of `x - p` over the finite points but `skipped`.
     fn vanishing(self, skipped: Option<f64>) -> Vec<f64> {
         let mut product = vec![0.0; self.points()];
         product[0] = 1.0;
-        for point in self.finite_points().into_iter().filter(|&point| Some(point) != skipped) {
+        for point in self
+            .finite_points()
+            .into_iter()
+            .filter(|&point| Some(point) != skipped)
+        {
             for power in (0..product.len()).rev() {
-                product[power] = power.checked_sub(1).map_or(0.0, |lower| product[lower]) - point * product[power];
+                product[power] = power.checked_sub(1).map_or(0.0, |lower| product[lower])
+                    - point * product[power];
             }
         }
         product
@@ -48,21 +56,43 @@ impl Transform {
     pub fn filter_matrix(self) -> Vec<Vec<f64>> {
         let points = self.finite_points();
         let finite = points.iter().map(|&point| {
-            let scale: f64 = points.iter().filter(|&&other| other != point).map(|other| point - other).product();
-            (0..self.taps).map(|tap| point.powi(tap as i32) / scale).collect()
+            let scale: f64 = points
+                .iter()
+                .filter(|&&other| other != point)
+                .map(|other| point - other)
+                .product();
+            (0..self.taps)
+                .map(|tap| point.powi(tap as i32) / scale)
+                .collect()
         });
-        finite.chain([(0..self.taps).map(|tap| f64::from(tap + 1 == self.taps)).collect()]).collect()
+        finite
+            .chain([(0..self.taps)
+                .map(|tap| f64::from(tap + 1 == self.taps))
+                .collect()])
+            .collect()
     }
 
     /// From neighbouring inputs to one value per point.
     pub fn input(self, generator: &mut Generator, inputs: &[Register]) -> Vec<Register> {
-        let terms = |skipped| self.vanishing(skipped).into_iter().zip(inputs.iter().copied());
+        let terms = |skipped| {
+            self.vanishing(skipped)
+                .into_iter()
+                .zip(inputs.iter().copied())
+        };
         let mut results = vec![combine(generator, terms(Some(0.0)))];
         for &point in self.magnitudes() {
             // Opposite points differ only in the sign of one half of their terms, which is a multiple of `point`.
             let even = combine(generator, terms(Some(point)).step_by(2));
-            let odd = combine(generator, terms(Some(point)).skip(1).step_by(2).map(|(weight, input)| (weight / point, input)));
-            results.extend([point, -point].map(|factor| combine(generator, [(1.0, even), (factor, odd)])));
+            let odd = combine(
+                generator,
+                terms(Some(point))
+                    .skip(1)
+                    .step_by(2)
+                    .map(|(weight, input)| (weight / point, input)),
+            );
+            results.extend(
+                [point, -point].map(|factor| combine(generator, [(1.0, even), (factor, odd)])),
+            );
         }
         results.push(combine(generator, terms(None)));
         results
@@ -70,11 +100,23 @@ impl Transform {
 
     /// From one sum per point to neighbouring outputs.
     pub fn output(self, generator: &mut Generator, sums: &[Register]) -> Vec<Register> {
-        let [at_zero, pairs @ .., at_infinity] = sums else { unreachable!("there are at least four points") };
-        let halves: Vec<[Register; 2]> = pairs.chunks(2).map(|pair| [Scalar::Add, Scalar::Sub].map(|sign| generator.map(sign, pair))).collect();
+        let [at_zero, pairs @ .., at_infinity] = sums else {
+            unreachable!("there are at least four points")
+        };
+        let halves: Vec<[Register; 2]> = pairs
+            .chunks(2)
+            .map(|pair| [Scalar::Add, Scalar::Sub].map(|sign| generator.map(sign, pair)))
+            .collect();
         let output = |power: usize| {
-            let paired = self.magnitudes().iter().zip(&halves).map(|(point, half)| (point.powi(power as i32), half[power % 2]));
-            let ends = [(f64::from(power == 0), *at_zero), (f64::from(power + 1 == self.outputs), *at_infinity)];
+            let paired = self
+                .magnitudes()
+                .iter()
+                .zip(&halves)
+                .map(|(point, half)| (point.powi(power as i32), half[power % 2]));
+            let ends = [
+                (f64::from(power == 0), *at_zero),
+                (f64::from(power + 1 == self.outputs), *at_infinity),
+            ];
             combine(generator, paired.chain(ends))
         };
         (0..self.outputs).map(output).collect()
@@ -82,8 +124,14 @@ impl Transform {
 }
 
 /// A weighted sum, of which some weight is not zero.
-fn combine(generator: &mut Generator, terms: impl IntoIterator<Item = (f64, Register)>) -> Register {
-    let mut terms: Vec<(f64, Register)> = terms.into_iter().filter(|term| term.0.abs() > 1e-12).collect();
+fn combine(
+    generator: &mut Generator,
+    terms: impl IntoIterator<Item = (f64, Register)>,
+) -> Register {
+    let mut terms: Vec<(f64, Register)> = terms
+        .into_iter()
+        .filter(|term| term.0.abs() > 1e-12)
+        .collect();
     // A first term of weight 1 saves a multiplication.
     terms.sort_by_key(|term| term.0 != 1.0);
     let total = terms.into_iter().fold(None, |total, (weight, value)| {
