@@ -7,8 +7,11 @@ use tensorlift_interpreter::{Error, Interpreter};
 use crate::case::Call;
 use crate::noise::disturb;
 
-/// How many disturbed runs may be tried to explain a difference.
-const MAX_RUNS: usize = 48;
+/// How many disturbed runs to try before a difference counts as a fault.
+pub const THOROUGH: usize = 48;
+
+/// As many as explain most differences.
+pub const HASTY: usize = 3;
 
 /// A difference may be this many times one that a disturbed run showed.
 const MARGIN: f64 = 8.0;
@@ -62,7 +65,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Describes the first difference that rounding does not explain.
-    pub fn compare(&mut self, found: &[Outcome]) -> Result<(), String> {
+    pub fn compare(&mut self, found: &[Outcome], runs: usize) -> Result<(), String> {
         for (call, (expected, found)) in self.expected.clone().iter().zip(found).enumerate() {
             // The outputs and positions of the elements that differ.
             let mut differences = Vec::new();
@@ -73,7 +76,7 @@ impl<'a> Judge<'a> {
                     differences.extend(differing.map(|(position, a, b)| (output, position, a, b)));
                 }
             }
-            for run in 0..MAX_RUNS {
+            for run in 0..runs {
                 if comparable && differences.is_empty() {
                     break;
                 }

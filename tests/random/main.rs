@@ -17,14 +17,14 @@ use std::time::{Duration, Instant};
 
 use tensorlift_graph::Graph;
 
-use judge::Judge;
+use judge::{HASTY, Judge, THOROUGH};
 use subject::Subject;
 
 /// How many graphs an ordinary run tries.
 const QUICK_GRAPHS: u64 = 150;
 
 /// A run stops after this many failures.
-const MAX_FAILURES: usize = 6;
+const MAX_FAILURES: usize = 3;
 
 fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
     let text = std::env::var(format!("TENSORLIFT_RANDOM_{name}")).ok()?;
@@ -44,21 +44,28 @@ fn subjects() -> Vec<Subject> {
 }
 
 /// The first subject that is wrong, and how. Fails if the case itself is not valid.
-fn find_fault(graph: &Graph, subjects: &[Subject]) -> Result<Option<(Subject, String)>, String> {
+fn find_fault(
+    graph: &Graph,
+    subjects: &[Subject],
+    runs: usize,
+) -> Result<Option<(Subject, String)>, String> {
     let mut judge = Judge::new(graph)?;
     Ok(subjects.iter().find_map(|&subject| {
         let verdict = subject
             .run(graph, &judge.inputs)
-            .and_then(|found| judge.compare(&found));
+            .and_then(|found| judge.compare(&found, runs));
         Some((subject, verdict.err()?))
     }))
 }
 
 /// Shrinks a failing case, writes it to a file and describes it.
 fn report(seed: u64, graph: Graph, subject: Subject) -> String {
-    let fault = |graph: &Graph| find_fault(graph, &[subject]).ok().flatten();
-    let small = shrink::shrink(graph, &mut |graph| fault(graph).is_some());
-    let cause = fault(&small).map_or("it fails only now and then".into(), |fault| fault.1);
+    let fault = |graph: &Graph, runs| find_fault(graph, &[subject], runs).ok().flatten();
+    let shrink = |runs| shrink::shrink(graph.clone(), &mut |graph| fault(graph, runs).is_some());
+    let hasty = Some(shrink(HASTY)).filter(|small| fault(small, THOROUGH).is_some());
+    let small = hasty.unwrap_or_else(|| shrink(THOROUGH));
+    let cause =
+        fault(&small, THOROUGH).map_or("it fails only now and then".into(), |fault| fault.1);
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("seed_{seed}.txt"));
     std::fs::write(&path, small.to_string()).unwrap();
     format!(
@@ -77,7 +84,7 @@ fn random_graphs_compile_to_what_the_interpreter_computes() {
         && failures.len() < MAX_FAILURES
     {
         let graph = generate::generate(seed);
-        match find_fault(&graph, &subjects) {
+        match find_fault(&graph, &subjects, THOROUGH) {
             Ok(fault) => failures.extend(fault.map(|(subject, _)| report(seed, graph, subject))),
             Err(cause) => failures.push(format!("the generator is wrong at seed {seed}: {cause}")),
         }
@@ -106,7 +113,7 @@ fn graphs_that_once_failed_are_right() {
             "{} makes no call",
             path.display()
         );
-        let (subject, cause) = find_fault(&graph, &subjects).unwrap()?;
+        let (subject, cause) = find_fault(&graph, &subjects, THOROUGH).unwrap()?;
         Some(format!("{} on {}: {cause}", path.display(), subject.name))
     });
     let failures: Vec<String> = failures.collect();

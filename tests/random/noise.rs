@@ -36,8 +36,15 @@ impl<'a> Pass<'a> for Disturber<'a> {
     }
 
     fn visit(&mut self, old: Value) {
-        let new = self.copy(old);
-        if self.rebuild.source.dtype(old).is_float() {
+        let mut new = self.copy(old);
+        let node = self.rebuild.target[new].clone();
+        if node.ty.dtype.is_float() {
+            if let (Op::Map(Scalar::MulAdd), &[a, b, c]) = (node.op, &node.operands[..]) {
+                // It may round, and so overflow, twice.
+                let product = self.map(Scalar::Mul, &[a, b]);
+                let product = self.disturb(product);
+                new = self.map(Scalar::Add, &[product, c]);
+            }
             let disturbed = self.disturb(new);
             self.rebuild.set(old, disturbed);
         }
@@ -56,8 +63,8 @@ impl Disturber<'_> {
                 Neg | Abs | Floor | Ceil | Trunc | Round | Rem | Select | Cast(_) | Bitcast(_),
             ) => return value,
             Op::Map(Min | Max) => return self.either_zero(value),
-            Op::Map(Mul | Div | Sqrt) => own,
-            Op::Map(function @ (Add | Sub | MulAdd)) => {
+            Op::Map(Div | Sqrt) => own,
+            Op::Map(function @ (Add | Sub | Mul)) => {
                 let function = if *function == Sub { Add } else { *function };
                 self.on_magnitudes(Op::Map(function), &node.operands)
             }

@@ -122,7 +122,8 @@ impl Attention {
     pub fn generate(&self, generator: &mut Generator) -> &'static str {
         let width = self.shape.vectors * generator.lanes;
         // The weights of one block of keys share the first-level cache with the queries.
-        let block_keys = (generator.target.l1_bytes / 2 / (4 * width)).min(128) / self.shape.rows
+        let block_keys = (generator.target.l1_bytes / 2 / (4 * width)).clamp(self.shape.rows, 128)
+            / self.shape.rows
             * self.shape.rows;
         let [queries, weights, outputs] = [
             volume(&self.depth),
