@@ -132,6 +132,11 @@ def worst_error(outputs: Sequence[Any], folder: Path) -> float:
     return float(np.max([norm(np.float64(x).ravel() - y.ravel()) / norm(y) for x, y in pairs]))
 
 
+def tolerance(folder: Path) -> float:
+    # In a quantised model, a different rounding moves an activation by a whole step.
+    return 0.15 if "int8" in folder.name else 1e-4
+
+
 def measure(engine: str, folder: Path, options: argparse.Namespace) -> Timing:
     # OpenVINO sends usage reports if it can import this.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -145,8 +150,7 @@ def measure(engine: str, folder: Path, options: argparse.Namespace) -> Timing:
     outputs = call()
     first_result = clock() - began
     error = worst_error(outputs, folder)
-    # In a quantised model, a different rounding moves an activation by a whole step.
-    if not error < (0.15 if "int8" in folder.name else 1e-4):
+    if not error < tolerance(folder):
         raise ValueError(f"wrong outputs (relative error {error:.1e})")
 
     samples: list[float] = []

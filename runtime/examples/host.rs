@@ -1,6 +1,8 @@
 //! A host with no compiler in it. It loads the shared object named on the command line, and runs it
 //! on zeros from four threads.
 
+use std::io::Write;
+
 use tensorlift_runtime::{Array, Error, Input, Model, Pool, TensorInfo};
 
 /// Zeros of an input's type, with 1 for each symbolic extent.
@@ -29,7 +31,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     });
     for (caller, outputs) in results.into_iter().enumerate() {
         for (info, output) in model.description().entries[0].outputs.iter().zip(outputs?) {
-            println!("thread {caller}: {} = {output:?}", info.name);
+            writeln!(
+                std::io::stdout(),
+                "thread {caller}: {} = {output}",
+                info.name
+            )?;
         }
     }
     Ok(())

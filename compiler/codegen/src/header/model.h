@@ -1,5 +1,6 @@
 /* The model `@name@`, compiled by tensorlift for @triple@.
- * It needs no library. Processor features: @features@. */
+ * It needs no library, and these processor features:
+ * @features@. */
 #ifndef @name@_TENSORLIFT_H
 #define @name@_TENSORLIFT_H
 
