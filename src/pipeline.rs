@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use tensorlift_codegen::in_parallel;
 use tensorlift_loops::Program;
 
 use crate::{Array, Artifact, Error, Graph, Model, Options, Result, onnx};
@@ -93,7 +94,9 @@ pub fn interpret<'a>(
 
 pub(crate) fn plan(graph: &Graph, options: &Options) -> Result<Program> {
     let simplified = tensorlift_passes::simplify(graph);
-    Ok(tensorlift_passes::plan(&simplified, &options.processor()?)?)
+    let (target, threads) = (options.processor()?, simplified.values().len() / 16);
+    let plan = || tensorlift_passes::plan(&simplified, &target);
+    Ok(in_parallel(threads, plan).map_err(tensorlift_codegen::Error::from)??)
 }
 
 pub(crate) fn generate(program: Program, options: &Options) -> Result<Artifact> {

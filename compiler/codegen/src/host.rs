@@ -54,6 +54,8 @@ fn native_features() -> Target {
 /// compiled a model would wait for them for ever.
 pub fn in_parallel<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
     let threads = threads.clamp(1, Pool::global().threads());
-    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
+    // As much stack as a main thread has, whatever the caller's.
+    let builder = ThreadPoolBuilder::new().stack_size(8 << 20);
+    let pool = builder.num_threads(threads).build();
     Ok(pool.map_err(std::io::Error::other)?.install(work))
 }

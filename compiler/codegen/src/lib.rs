@@ -18,7 +18,7 @@ pub use artifact::{Artifact, Error, Format, Options, compile, save};
 pub use cranelift_codegen::isa::CallConv;
 pub use files::{header_path, replace_file};
 pub use header::header;
-pub use host::native_target;
+pub use host::{in_parallel, native_target};
 pub use isa::{cranelift_isa, cranelift_isa_for};
 pub use lower::{KERNEL_ALIGNMENT, KernelError, compile_kernel, kernel_clif, kernel_disassembly};
 pub use names::symbol_prefix;
