@@ -14,6 +14,9 @@ const MOST_ROW_POINTERS: usize = 8;
 /// What a symbolic number of rows is taken to be, so that no tile is favoured for dividing it.
 const MANY_ROWS: usize = 840;
 
+/// The distance, in elements, from which the lines of a factor crowd into few cache sets.
+const CLOSE_LINES: usize = 256;
+
 /// The load under any casts.
 pub(crate) fn underlying_load(formula: &Formula, id: Id) -> Option<(Id, &Position)> {
     match &formula[id] {
@@ -87,11 +90,14 @@ impl Product {
         let right_load = underlying_load(formula, right);
         let contiguous = right_load.is_some_and(|(_, at)| at.value.slope(column) == Some(Dim::ONE));
         let fixed = volume(&depth).as_usize().is_some_and(|steps| steps > 0);
+        // Lines that lie close together share the cache as well as a packed panel does.
+        let line_step = right_load.and_then(|(_, at)| at.value.slope(depth.last()?)?.as_usize());
+        let passes_in_place = if line_step.is_some_and(|step| step < CLOSE_LINES) { 16 } else { 2 };
         let source = match right_load {
             Some((load, _)) if fixed && generator.linear_constant(load).is_some() => {
                 Source::Constant(load)
             }
-            _ if contiguous && row_count <= 2 * shape.rows => Source::InPlace,
+            _ if contiguous && row_count <= passes_in_place * shape.rows => Source::InPlace,
             _ => Source::Workspace,
         };
 
