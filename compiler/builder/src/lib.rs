@@ -1,4 +1,29 @@
 //! Tensor operators, gradients and random numbers over tensorlift's primitives.
+//!
+//! A [`Builder`] makes inputs, constants and [`Variable`]s. Operators are methods of [`Tensor`], and
+//! [`Builder::finish`] gives the graph or the first error.
+//!
+//! ```
+//! use tensorlift_builder::{Array, Builder, DType};
+//!
+//! let g = Builder::new();
+//! let x = g.input("x", DType::F32, ("batch", 2));
+//! let w = g.variable("w", [[1.0], [-2.0]]);
+//! let y = (x.matmul(w) + 1.0).relu();
+//! assert_eq!(y.ty().to_string(), "f32[batch, 1]");
+//! g.output("y", y);
+//! g.output("slope", y.gradient(w));
+//!
+//! let x = Array::new(&[2, 2], vec![3f32, 1.0, 0.0, 4.0])?;
+//! let outputs = tensorlift_interpreter::interpret(&g.finish()?, &[x])?;
+//! assert_eq!(*outputs[0].values::<f32>()?, [2.0, 0.0]);
+//! assert_eq!(*outputs[1].values::<f32>()?, [3.0, 1.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! - Arguments: [`Operand`] for values, [`Ints`] for shapes and bounds, [`Axes`], and [`Window`] for images.
+//! - Control flow: [`Builder::cond`], [`Builder::while_loop`] and [`Builder::scan`].
+//! - Training: [`Builder::gradients`], [`Optimizer`], [`Rng`] and [`Builder::import`].
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 

@@ -71,6 +71,8 @@ impl Inner {
             .label
             .clone()
             .or_else(|| self.call.as_ref().map(|call| call.operator.into()));
+        // The message of a check already says where it comes from.
+        let label = label.filter(|_| !matches!(op, Op::Check(_) | Op::Require { .. }));
         let is_parameter = matches!(op, Op::Parameter(_));
         let value = self.graph.add(op, operands, label)?;
         let Scope { id, region, .. } = &mut self.scopes[level];

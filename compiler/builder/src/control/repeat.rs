@@ -1,8 +1,10 @@
 //! Loops.
 
+use rustc_hash::FxHashMap;
 use tensorlift_graph::{DType, Dim, Loop, Movement, Op, Symbol, Type, Value};
 
 use super::{Tensors, flatten, unflatten};
+use crate::builder::Inner;
 use crate::checks::simpler;
 use crate::error::{ensure, invalid};
 use crate::{Builder, Error, Result, Tensor};
@@ -137,6 +139,8 @@ impl<'g> OpenLoop<'g> {
             builder.reach_all(&step.next)?,
             builder.reach_all(&step.stacked)?,
         );
+        let (stacked, slots) =
+            distinct(stacked.into_iter().map(|value| self.before_reshapes(value)));
         let mut operands = self.outside(|| builder.reach_all(&self.initial))?;
         let mut inner = builder.inner.borrow_mut();
         let states: Vec<usize> = inner.scopes[self.level].assigned.keys().copied().collect();
@@ -170,25 +174,58 @@ impl<'g> OpenLoop<'g> {
             trips,
             varying: self.varying.clone(),
         };
-        let iterations = repeat.iterations();
+        let (iterations, results) = (repeat.iterations(), repeat.body.results.len());
         let node = builder
             .append(Op::Loop(Box::new(repeat)), &operands)?
             .value()?;
         builder.assign_results(node, self.initial.len(), &states)?;
-        let results = |first: usize, models: &[Tensor<'g>]| -> Result<Vec<Tensor<'g>>> {
-            (first..)
-                .zip(models)
-                .map(|(position, model)| {
-                    Ok(builder.result(node, position)?.flagged(model.is_complex()))
-                })
-                .collect()
-        };
+        let stacks = (self.parameters.len()..results)
+            .map(|position| builder.result(node, position))
+            .collect::<Result<Vec<_>>>()?;
+        let (mut last, mut stacked) = (Vec::new(), Vec::new());
+        for (position, model) in self.initial.iter().enumerate() {
+            last.push(builder.result(node, position)?.flagged(model.is_complex()));
+        }
+        for (slot, model) in slots.into_iter().zip(&step.stacked) {
+            let shape = [vec![iterations.clone()], model.flagged(false).shape()].concat();
+            stacked.push(stacks[slot].reshaped(shape).flagged(model.is_complex()));
+        }
         Ok(Repeated {
-            last: results(0, &self.initial)?,
-            stacked: results(self.parameters.len(), &step.stacked)?,
+            last,
+            stacked,
             iterations,
         })
     }
+
+    /// What `value` is a reshape of, so that several shapes of one value share a stack.
+    fn before_reshapes(&self, mut value: Value) -> Value {
+        let Inner { graph, origins, .. } = &*self.builder.inner.borrow();
+        while let (Op::View(Movement::Reshape(_)), &[source]) =
+            (&graph[value].op, &graph[value].operands[..])
+            && !origins.contains_key(&value)
+            && graph.ty(source).size() == graph.ty(value).size()
+            && !graph
+                .shape(source)
+                .iter()
+                .any(|extent| self.changes(extent))
+        {
+            value = source;
+        }
+        value
+    }
+}
+
+/// Each value once, and where each of `values` is in that list.
+fn distinct(values: impl Iterator<Item = Value>) -> (Vec<Value>, Vec<usize>) {
+    let (mut list, mut known) = (Vec::new(), FxHashMap::default());
+    let slot = |value: Value| {
+        *known.entry(value).or_insert_with(|| {
+            list.push(value);
+            list.len() - 1
+        })
+    };
+    let slots = values.map(slot).collect();
+    (list, slots)
 }
 
 impl Builder {
@@ -285,6 +322,14 @@ impl Builder {
 
     /// Calls `body` with the carried values and each slice of `sequences` along their first axis.
     /// Gives the last carried values, and the body's other results stacked along a new first axis.
+    ///
+    /// ```
+    /// # use tensorlift_builder::*;
+    /// let g = Builder::new();
+    /// let items = g.input("items", DType::F32, ("length", 3));
+    /// let (total, running) = g.scan(g.zeros(3, DType::F32), items, |sum, item| (sum + item, sum));
+    /// assert_eq!((total.ty().to_string(), running.shape()), ("f32[3]".into(), items.shape()));
+    /// ```
     #[track_caller]
     pub fn scan<'g, C: Tensors<'g>, X: Tensors<'g>, Y: Tensors<'g>>(
         &'g self,

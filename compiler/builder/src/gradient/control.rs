@@ -1,12 +1,13 @@
 //! Gradients of branches and loops, which build the forward region again and sweep back over the copy.
 
-use tensorlift_graph::{Branch, Dim, Loop, Op, Stride, Value};
+use rustc_hash::FxHashSet;
+use tensorlift_graph::{Branch, Dim, Loop, Movement, Op, Region, Scalar, Value};
 
 use super::Sweep;
-use super::cotangent::{Cotangent, Piece, Place};
+use super::totals::Totals;
 use crate::control::OpenLoop;
 use crate::replay::Replay;
-use crate::{Builder, Result, Step, Tensor};
+use crate::{Builder, Result, Tensor};
 
 impl Builder {
     /// Runs `body`, and also gives the nodes that it added to the innermost region.
@@ -44,7 +45,34 @@ impl Builder {
             .collect()
     }
 
-    /// The nodes of a loop's body that are better kept than computed again.
+    /// Removes from a loop's body the views of `outer` values that need no check and never change.
+    fn take_fixed_views(&self, body: &mut Region, outer: &[Value]) -> Vec<Value> {
+        let inner = self.inner.borrow();
+        let mut fixed: FxHashSet<Value> = outer.iter().copied().collect();
+        let is_fixed = |&mut value: &mut Value| {
+            let node = &inner.graph[value];
+            let Op::View(movement) = &node.op else {
+                return false;
+            };
+            let source = inner.graph.shape(node.operands[0]);
+            let is_known = node
+                .op
+                .dims()
+                .into_iter()
+                .chain(source)
+                .all(|dim| dim.as_constant().is_some());
+            let is_safe = is_known
+                || matches!(movement, Movement::Permute(_))
+                || *movement == Movement::Reshape(source.to_vec());
+            is_safe
+                && !inner.origins.contains_key(&value)
+                && fixed.contains(&node.operands[0])
+                && fixed.insert(value)
+        };
+        body.nodes.extract_if(.., is_fixed).collect()
+    }
+
+    /// The nodes of a loop's body that are better kept than computed again. The optimiser drops those that no gradient reads.
     fn worth_keeping(&self, repeat: &Loop) -> Vec<Value> {
         let graph = &self.inner.borrow().graph;
         let is_fixed =
@@ -52,7 +80,10 @@ impl Builder {
         let keep = |&node: &Value| {
             matches!(
                 graph[node].op,
-                Op::Contract | Op::Convolve(_) | Op::Entropy(_)
+                Op::Contract
+                    | Op::Convolve(_)
+                    | Op::Entropy(_)
+                    | Op::Map(Scalar::Sigmoid | Scalar::Tanh | Scalar::Exp)
             ) && graph.shape(node).iter().all(is_fixed)
         };
         repeat.body.nodes.iter().copied().filter(keep).collect()
@@ -103,27 +134,40 @@ impl<'g> Sweep<'g> {
         repeat: &Loop,
         initial: &[Tensor<'g>],
     ) -> Result<()> {
-        let (builder, captured) = (self.builder, self.active_captures(node));
-        let mut given = self.results.remove(&node).unwrap_or_default();
+        let (builder, mut captured) = (self.builder, self.active_captures(node));
         let (parameters, count) = (&repeat.body.parameters, repeat.iterations());
+        let mut given = self.results.remove(&node).unwrap_or_default();
         let given_stacks = given.split_off(&parameters.len());
         let floats: Vec<usize> = (0..initial.len())
             .filter(|&position| initial[position].dtype().is_float())
             .collect();
-        let last = |position: &usize| {
-            given.get(position).copied().unwrap_or_else(|| {
-                builder.zeros(
-                    builder.tensor(parameters[*position]).shape(),
-                    initial[*position].dtype(),
-                )
-            })
+        let zeros = |position: usize| {
+            builder.zeros(
+                builder.tensor(parameters[position]).shape(),
+                initial[position].dtype(),
+            )
         };
-        let last: Vec<Tensor<'g>> = floats.iter().map(last).collect();
+        let last: Vec<Tensor<'g>> = floats
+            .iter()
+            .map(|&position| {
+                given
+                    .get(&position)
+                    .copied()
+                    .unwrap_or_else(|| zeros(position))
+            })
+            .collect();
         let mut kept = builder.worth_keeping(repeat);
         if repeat.varying.is_empty() {
             kept.extend(parameters);
         }
         let stacks = builder.stack_also(node, repeat, &kept)?;
+
+        // Views of outer values are differentiated once, after the loop.
+        let (mut replay, mut inner) = (Replay::own(builder), repeat.clone());
+        let views = builder.take_fixed_views(&mut inner.body, &captured);
+        let ((), hoisted) = builder.recording(|| replay.nodes(&views))?;
+        self.active.extend(&hoisted);
+        captured.extend(&hoisted);
 
         let mut open = OpenLoop::new(builder, count.clone());
         let position = &count - 1 - open.counter();
@@ -136,7 +180,6 @@ impl<'g> Sweep<'g> {
             };
             carried.push(open.carry(gradient, &varies)?);
         }
-        let mut replay = Replay::own(builder);
         replay.given.extend(
             kept.iter()
                 .copied()
@@ -155,7 +198,7 @@ impl<'g> Sweep<'g> {
             }
         };
         let (results, nodes) =
-            builder.recording(|| replay.iteration(repeat, position.clone(), &inputs))?;
+            builder.recording(|| replay.iteration(&inner, position.clone(), &inputs))?;
         let mut seeds: Vec<_> = floats
             .iter()
             .zip(carried)
@@ -177,106 +220,16 @@ impl<'g> Sweep<'g> {
             &[&float_inputs[..], &captured].concat(),
         )?;
 
-        let mut step = Step {
-            next: float_inputs
-                .iter()
-                .map(|&input| sweep.dense(input))
-                .collect(),
-            stacked: Vec::new(),
-        };
-        let mut receivers: Vec<Value> = floats
-            .iter()
-            .map(|&position| initial[position].value())
-            .collect::<Result<_>>()?;
-        let mut collected = Vec::new();
+        let mut totals = Totals::default();
+        for (&position, input) in floats.iter().zip(float_inputs) {
+            totals.carry(initial[position], sweep.dense(input));
+        }
         for value in captured {
-            let Cotangent { whole, pieces } = sweep.collect(value);
-            let (stackable, pieces): (Vec<_>, Vec<_>) = pieces
-                .into_iter()
-                .partition(|piece| can_stack(piece, &open));
-            for Piece { place, values } in stackable {
-                collected.push((value, step.stacked.len(), place.clone()));
-                step.stacked.push(values);
-                if let Place::Indexed { indices, .. } = place {
-                    step.stacked.extend(indices);
-                }
-            }
-            if whole.is_some() || !pieces.is_empty() {
-                let model = builder.tensor(value);
-                let total = open.carry(open.outside(|| model.zeros_like().wide()), &|_| false)?;
-                step.next
-                    .push(total + Cotangent { whole, pieces }.dense(model).wide());
-                receivers.push(value);
-            }
+            totals.accumulate(&mut open, builder.tensor(value), sweep.collect(value))?;
         }
-        let counter = open.counter().clone();
-        let repeated = open.close(&step, false)?;
-
-        for (value, gradient) in receivers.into_iter().zip(repeated.last) {
-            let model = builder.tensor(value);
-            self.add(
-                value,
-                gradient.cast(model.dtype()).retyped(&model.shape()).into(),
-            );
+        for (receiver, cotangent) in totals.close(open)? {
+            self.add(receiver.value()?, cotangent);
         }
-        for (value, first, mut place) in collected {
-            let stack = repeated.stacked[first];
-            let values = match &mut place {
-                Place::Indexed { axis, indices } => {
-                    *indices = repeated.stacked[first + 1..][..indices.len()].to_vec();
-                    stack.move_axis(0, *axis as i64)
-                }
-                Place::Slice(strides) => {
-                    let axis = strides
-                        .iter()
-                        .position(|stride| stride.start.mentions(&counter))
-                        .unwrap_or(0);
-                    let start = &strides[axis].start;
-                    strides[axis] = Stride {
-                        start: start.with(&counter, &Dim::ZERO),
-                        step: start.slope(&counter).unwrap_or_default(),
-                        extent: count.clone(),
-                    };
-                    stack.move_axis(0, axis as i64).merged(axis..axis + 2)
-                }
-            };
-            self.add(value, Piece { place, values }.into());
-        }
-        Ok(())
+        self.visit_all(&hoisted)
     }
-}
-
-/// Whether the pieces of all iterations together form one piece. That keeps the gradient of a
-/// sequence linear in its length.
-fn can_stack(piece: &Piece<'_>, open: &OpenLoop<'_>) -> bool {
-    let fixed_shape = !piece
-        .values
-        .shape()
-        .iter()
-        .any(|extent| open.changes(extent));
-    let Place::Slice(strides) = &piece.place else {
-        return fixed_shape;
-    };
-    let moving: Vec<&Stride> = strides
-        .iter()
-        .filter(|stride| open.changes(&stride.start) || open.changes(&stride.step))
-        .collect();
-    let [
-        Stride {
-            start,
-            step,
-            extent,
-        },
-    ] = moving[..]
-    else {
-        return false;
-    };
-    let is_even = start
-        .slope(open.counter())
-        .is_some_and(|slope| slope != 0 && !open.changes(&slope));
-    fixed_shape
-        && *extent == 1
-        && is_even
-        && !open.changes(step)
-        && !open.changes(&start.with(open.counter(), &Dim::ZERO))
 }

@@ -11,7 +11,7 @@ pub(super) struct Cotangent<'g> {
     pub pieces: Vec<Piece<'g>>,
 }
 
-/// Zeros, except for `values` at some positions.
+/// A term that is smaller than the whole: `values`, and how they spread over it.
 #[derive(Clone)]
 pub(super) struct Piece<'g> {
     pub place: Place<'g>,
@@ -21,11 +21,23 @@ pub(super) struct Piece<'g> {
 #[derive(Clone)]
 pub(super) enum Place<'g> {
     Slice(Vec<Stride>),
+    /// The transpose of this matrix times the values. Both have one row for each use of a weight.
+    Product(Tensor<'g>),
     /// Where a gather reads. The indices are in range.
     Indexed {
         axis: usize,
         indices: Vec<Tensor<'g>>,
     },
+}
+
+impl<'g> Place<'g> {
+    pub fn tensors(&mut self) -> &mut [Tensor<'g>] {
+        match self {
+            Place::Slice(_) => &mut [],
+            Place::Product(left) => std::slice::from_mut(left),
+            Place::Indexed { indices, .. } => indices,
+        }
+    }
 }
 
 impl<'g> From<Tensor<'g>> for Cotangent<'g> {
@@ -58,9 +70,10 @@ impl<'g> Cotangent<'g> {
 
     /// The sum, as a tensor like `model`.
     pub fn dense(self, model: Tensor<'g>) -> Tensor<'g> {
-        let (mut slices, mut indexed) = (Vec::new(), Vec::new());
+        let (mut slices, mut indexed, mut products) = (Vec::new(), Vec::new(), Vec::new());
         for Piece { place, values } in self.pieces {
             match place {
+                Place::Product(left) => products.push(left.transpose(..).matmul(values)),
                 Place::Slice(strides) => slices.push((strides, values)),
                 Place::Indexed { axis, indices } => indexed.push((axis, indices, values)),
             }
@@ -76,6 +89,7 @@ impl<'g> Cotangent<'g> {
             .whole
             .into_iter()
             .chain(placed)
+            .chain(products)
             .reduce(Tensor::add)
             .unwrap_or_else(|| model.zeros_like());
         indexed

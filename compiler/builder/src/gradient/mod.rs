@@ -4,6 +4,7 @@ mod control;
 mod cotangent;
 mod elementwise;
 mod rules;
+mod totals;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -110,19 +111,25 @@ impl<'g> Sweep<'g> {
         for &(value, seed) in seeds {
             sweep.add(value.value()?, seed.retyped(&value.shape()).into());
         }
+        sweep.visit_all(nodes)?;
+        Ok(sweep)
+    }
+
+    fn visit_all(&mut self, nodes: &[Value]) -> Result<()> {
+        let builder = self.builder;
         for &node in nodes.iter().rev() {
-            if sweep.cotangents.contains_key(&node) || sweep.results.contains_key(&node) {
+            if self.cotangents.contains_key(&node) || self.results.contains_key(&node) {
                 let label = builder.inner.borrow().graph[node]
                     .label
                     .as_ref()
                     .map(|label| format!("gradient of {label}").into());
                 let outer = builder.set_label(label);
-                let visited = sweep.visit(node);
+                let visited = self.visit(node);
                 builder.set_label(outer);
                 visited.and_then(|()| builder.status())?;
             }
         }
-        Ok(sweep)
+        Ok(())
     }
 
     fn add(&mut self, value: Value, cotangent: Cotangent<'g>) {
@@ -332,6 +339,14 @@ impl<'g> Tensor<'g> {
     /// This tensor, with `rule` in place of its usual gradient.
     ///
     /// The rule gets `inputs`, this tensor and its gradient, and gives one gradient per input.
+    ///
+    /// ```
+    /// # use tensorlift_builder::*;
+    /// let g = Builder::new();
+    /// let x = g.constant(2.4);
+    /// let straight_through = x.round().with_gradient(&[x], |_, _, gradient| vec![gradient]);
+    /// assert_eq!(straight_through.square().gradient(x).as_array(), Some(Array::scalar(4f32)));
+    /// ```
     #[track_caller]
     pub fn with_gradient(
         self,

@@ -66,6 +66,15 @@ pub(super) fn pull<'g>(
         Op::Reduce { monoid, axes } => reduce(*monoid, axes, x, y, gradient),
         Op::Pool { monoid, windows } => pool(*monoid, windows, x, y, gradient),
         Op::Scan { monoid, axis } => scan(*monoid, *axis, x, y, gradient),
+        Op::Contract if position == 1 && x.rank() == 2 => {
+            let [left, values] =
+                [operands[0], gradient].map(|factor| factor.merged(0..y.rank() - 1));
+            return Ok(Piece {
+                place: Place::Product(left),
+                values,
+            }
+            .into());
+        }
         Op::Contract => contract(operands[0], operands[1], position, gradient),
         Op::Convolve(convolution) if position == 0 => {
             convolved_data(convolution, x, operands[1], gradient)

@@ -267,6 +267,14 @@ fn per_axis<'g>(image: Tensor<'g>, numbers: Ints<'g>, count: usize) -> Result<Ve
 
 impl<'g> Tensor<'g> {
     /// Cross-correlates an image, with or without a batch axis, with a `[kh, kw, C / groups, O]` filter.
+    ///
+    /// ```
+    /// # use tensorlift_builder::*;
+    /// let g = Builder::new();
+    /// let images = g.input("images", DType::F32, ("batch", 28, 28, 3));
+    /// let features = images.conv2d(g.ones([5, 5, 3, 16], DType::F32), Window::new(2, Padding::Same));
+    /// assert_eq!(features.ty().to_string(), "f32[batch, 14, 14, 16]");
+    /// ```
     #[track_caller]
     pub fn conv2d(self, filter: impl Into<Operand<'g>>, window: Window<'g>) -> Tensor<'g> {
         self.operator("conv2d", || {

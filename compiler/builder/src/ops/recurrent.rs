@@ -2,6 +2,7 @@
 
 use tensorlift_graph::Dim;
 
+use crate::checks::equality_margin;
 use crate::error::{ensure, invalid};
 use crate::{Builder, Result, Step, Tensor};
 
@@ -263,9 +264,16 @@ impl<'g> Layer<'g> {
         });
         let parts = weight.split_sizes(&[input_width, output_width.clone()], 1);
         let mut candidate_bias = None;
-        if let Some(both) =
-            bias.filter(|bias| mode == RnnMode::GruLbr && bias.shape() == [&width * 4])
+        if let Some(given) =
+            bias.filter(|bias| mode == RnnMode::GruLbr && bias.shape() != [rows.clone()])
         {
+            let [length] = given.expect_shape("the bias")?;
+            let fits =
+                equality_margin(&length, &rows).maximum(equality_margin(&length, &(&width * 4)));
+            builder.demand(fits, || {
+                format!("the bias must have 3 or 4 blocks of {width}, found {length} elements")
+            })?;
+            let both = given.pad_axis(0, 0, &width * 4 - length, 0);
             (bias, candidate_bias) = (
                 Some(both.blocks(0, 0, 3, &width)),
                 Some(both.blocks(0, 3, 1, &width)),
