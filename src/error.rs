@@ -13,6 +13,12 @@ pub enum Error {
     /// The ONNX model is unreadable, invalid or unsupported.
     #[error(transparent)]
     Onnx(#[from] tensorlift_onnx::Error),
+    /// An operator refused its operands.
+    #[error(transparent)]
+    Builder(#[from] tensorlift_builder::Error),
+    /// A file of weights could not be read or written.
+    #[error(transparent)]
+    Weights(io::Error),
     /// The graph cannot be scheduled.
     #[error(transparent)]
     Plan(#[from] tensorlift_passes::PlanError),
