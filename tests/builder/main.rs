@@ -1,0 +1,14 @@
+//! The graph builder, interpreted and compiled.
+
+#[macro_use]
+mod support;
+
+mod control;
+mod elementwise;
+mod errors;
+mod gradients;
+mod layers;
+mod movement;
+mod random;
+mod reductions;
+mod state;
