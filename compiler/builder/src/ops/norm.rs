@@ -76,7 +76,11 @@ impl<'g> Tensor<'g> {
         self.operator("log_softmax", || {
             let axes = axes.into().of(self.expect_float()?)?;
             let shifted = self.wide().below_peak(&axes);
-            Ok((shifted - shifted.exp().fold_axes(Monoid::Sum, &axes).log()).cast(self.dtype()))
+            // The 1 that each peak adds stays out of the sum, so that a result near 0 keeps its digits.
+            let peaks = shifted.equal(0).cast(shifted.dtype());
+            let [rest, ties] =
+                [shifted.exp() - peaks, peaks].map(|x| x.fold_axes(Monoid::Sum, &axes));
+            Ok((shifted - (rest + (ties - 1)).log1p()).cast(self.dtype()))
         })
     }
 

@@ -7,6 +7,12 @@ use crate::error::{ensure, invalid};
 use crate::tensor::normalize_axis;
 use crate::{Axes, Builder, Ints, Result, Tensor};
 
+/// Whether an entry of a requested shape is computed from extents alone, and so is no special value.
+/// Bounds cannot always show that, as with the number of windows that fit an unknown extent.
+fn is_from_shapes(entry: &Dim) -> bool {
+    entry.bounds().1 >= 0 && !entry.any_symbol(&mut |symbol| symbol.lowest() < 0)
+}
+
 impl Builder {
     /// The shape that these shapes broadcast to. What cannot be proved is checked at run time.
     pub fn broadcast_shapes(&self, shapes: &[Vec<Dim>]) -> Result<Vec<Dim>> {
@@ -117,7 +123,7 @@ impl<'g> Tensor<'g> {
                 match own.get(axis) {
                     // An extent that comes from shapes is meant as it is. Were it 0, copying would
                     // change it, so that is checked instead of being part of every later shape.
-                    Some(own) if *extent != 0 && extent.is_nonnegative() && own != extent => {
+                    Some(own) if *extent != 0 && is_from_shapes(extent) && own != extent => {
                         self.builder().demand((&*extent - 1).maximum(-own), || {
                             format!("the extent {extent} is 0, which would copy {own}")
                         })?;
@@ -145,7 +151,7 @@ impl<'g> Tensor<'g> {
         let mut inferred = Vec::new();
         let has_gap = requested.iter().any(|extent| *extent == -1);
         for extent in &requested {
-            let given = has_gap && *extent != -1;
+            let given = *extent != -1 && (has_gap || is_from_shapes(extent));
             builder.demand(extent + i64::from(!given), message)?;
             inferred.push(if given {
                 Dim::ZERO
