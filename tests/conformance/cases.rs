@@ -7,14 +7,26 @@ use tensorlift::{Cpu, Target};
 
 use crate::folder::{Engine, Outcome, Tolerance, folders, run};
 
-const TOLERANCE: Tolerance = Tolerance { relative: 1e-3, absolute: 1e-5 };
+const TOLERANCE: Tolerance = Tolerance {
+    relative: 1e-3,
+    absolute: 1e-5,
+};
 
 fn check(engine: Engine) {
     let cases = folders(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases"));
     assert!(cases.len() >= 28, "found only {} cases", cases.len());
-    let outcomes = cases.iter().map(|(name, folder)| (name, run(folder, engine, TOLERANCE)));
-    let failures: Vec<String> = outcomes.filter(|(_, outcome)| *outcome != Outcome::Passed).map(|(name, outcome)| format!("{name}: {outcome:?}")).collect();
-    assert!(failures.is_empty(), "with {engine:?}:\n{}", failures.join("\n"));
+    let outcomes = cases
+        .iter()
+        .map(|(name, folder)| (name, run(folder, engine, TOLERANCE)));
+    let failures: Vec<String> = outcomes
+        .filter(|(_, outcome)| *outcome != Outcome::Passed)
+        .map(|(name, outcome)| format!("{name}: {outcome:?}"))
+        .collect();
+    assert!(
+        failures.is_empty(),
+        "with {engine:?}:\n{}",
+        failures.join("\n")
+    );
 }
 
 #[test]
@@ -31,7 +43,11 @@ fn cases_pass_at_each_level() {
             check(Engine::Compiled(Some(Target::baseline(cpu))));
         } else {
             // Unlike `eprintln!`, this is shown when the test passes.
-            writeln!(stderr(), "the cases do not run for {cpu:?} on this processor").unwrap();
+            writeln!(
+                stderr(),
+                "the cases do not run for {cpu:?} on this processor"
+            )
+            .unwrap();
         }
     }
 }

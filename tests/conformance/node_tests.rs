@@ -12,15 +12,51 @@ use crate::folder::{Engine, Outcome, Tolerance, folders, run};
 const TOTAL: usize = 2228;
 
 /// How many pass as they are, and how many more with some inputs fixed. Raise these when more pass.
-const PASSING: [usize; 2] = [0, 0];
+const PASSING: [usize; 2] = [1962, 154];
 
-/// The tests whose stored outputs no right implementation has to give, by the start of their names.
-const FAULTY: &[(&str, &str)] = &[];
+/// The tests whose stored outputs no right implementation has to give, with the reason. A `*` stands
+/// for any text. They must still run, and give the right types and shapes.
+const FAULTY: &[(&str, &str)] = &[
+    (
+        "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+        "the reference counts the overhang of `ceil_mode`",
+    ),
+    ("bernoulli*", DRAWS),
+    ("training_dropout", DRAWS),
+    ("training_dropout_mask", DRAWS),
+    ("training_dropout_default*", DRAWS),
+    (
+        "dft_inverse",
+        "the reference's rounding error is above the tolerance; the true value is 0",
+    ),
+    ("dft_inverse_opset19", "as `dft_inverse`"),
+    (
+        "logsoftmax_small_log_probability_*_expanded*",
+        "the spelled-out graph rounds `1 + x` to 1, and the stored output does not",
+    ),
+    (
+        "attention_4d_causal_fp16_expanded",
+        "the reference rounds to `f16` inside `Softmax`, by more than the tolerance",
+    ),
+];
+
+const DRAWS: &str = "the stored output holds NumPy's random draws";
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else {
+        return pattern == name;
+    };
+    name.strip_prefix(start)
+        .is_some_and(|name| (0..=name.len()).any(|skipped| matches(rest, &name[skipped..])))
+}
 
 fn tolerance(folder: &Path) -> Tolerance {
     let text = fs::read_to_string(folder.join("tolerance.txt")).unwrap();
     let (relative, absolute) = text.trim().split_once(' ').unwrap();
-    Tolerance { relative: relative.parse().unwrap(), absolute: absolute.parse().unwrap() }
+    Tolerance {
+        relative: relative.parse().unwrap(),
+        absolute: absolute.parse().unwrap(),
+    }
 }
 
 fn engine() -> Engine {
@@ -36,13 +72,20 @@ fn node_tests_pass_or_are_refused() {
     let default = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/node-tests");
     let root = env::var_os("TENSORLIFT_NODE_TESTS").map_or(default, PathBuf::from);
     let mut tests = folders(&root);
-    assert_eq!(tests.len(), TOTAL, "the tests in {} are not all there; run scripts/setup", root.display());
+    assert_eq!(
+        tests.len(),
+        TOTAL,
+        "the tests in {} are not all there; run scripts/setup",
+        root.display()
+    );
     let filter = env::var("TENSORLIFT_NODE_FILTER").unwrap_or_default();
     tests.retain(|(name, _)| name.contains(&filter));
 
     let (mut passed, mut refused, mut faulty, mut failures) = ([0; 2], 0, 0, Vec::new());
     for (name, folder) in &tests {
-        let fault = FAULTY.iter().find(|(start, _)| name.starts_with(start));
+        let fault = FAULTY
+            .iter()
+            .find(|(pattern, _)| matches(&format!("test_{pattern}"), name));
         match (run(folder, engine(), tolerance(folder)), fault) {
             (Outcome::Passed, _) => passed[0] += 1,
             (Outcome::PassedFixed, _) => passed[1] += 1,
@@ -54,12 +97,22 @@ fn node_tests_pass_or_are_refused() {
                 println!("faulty {name}: {fault} ({difference})");
                 faulty += 1;
             }
-            (Outcome::Differs(cause) | Outcome::Failed(cause), _) => failures.push(format!("failed {name}: {}", cause.replace('\n', ";"))),
+            (Outcome::Differs(cause) | Outcome::Failed(cause), _) => {
+                failures.push(format!("failed {name}: {}", cause.replace('\n', ";")))
+            }
         }
     }
     let [plain, fixed] = passed;
-    println!("of {}: {plain} pass, {fixed} more with inputs fixed, {refused} are refused, {faulty} are faulty, {} fail", tests.len(), failures.len());
+    println!(
+        "of {}: {plain} pass, {fixed} more with inputs fixed, {refused} are refused, {faulty} are faulty, {} fail",
+        tests.len(),
+        failures.len()
+    );
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    let enough = if filter.is_empty() { plain >= PASSING[0] && plain + fixed >= PASSING[0] + PASSING[1] } else { !tests.is_empty() };
+    let enough = if filter.is_empty() {
+        plain >= PASSING[0] && plain + fixed >= PASSING[0] + PASSING[1]
+    } else {
+        !tests.is_empty()
+    };
     assert!(enough, "fewer tests pass than {PASSING:?}");
 }

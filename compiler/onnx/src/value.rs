@@ -52,6 +52,13 @@ impl<'g> Value<'g> {
         }
     }
 
+    pub fn sequence(&self) -> Result<Sequence<'g>> {
+        match self {
+            Value::Sequence(sequence) => Ok(sequence.clone()),
+            other => Err(invalid!("expected a sequence, found {other}")),
+        }
+    }
+
     pub fn tensor(&self) -> Result<Tensor<'g>> {
         self.typed()?.plain()
     }

@@ -142,7 +142,13 @@ impl Conversion {
         };
         let tensor = match narrow.kind {
             NarrowKind::Signed | NarrowKind::Unsigned => {
-                low_bits(x.to_i32().cast(element.storage()), narrow)
+                let wrapped = low_bits(x.to_i32().cast(element.storage()), narrow);
+                // Integers wrap. A float out of range is undefined, and ONNX's reference gives 0.
+                if x.dtype().is_float() {
+                    wrapped.select(wrapped.to_i32().equal(x.to_i32()), 0)
+                } else {
+                    wrapped
+                }
             }
             NarrowKind::Float(format) => self
                 .float_pattern(x.to_f64(), format, narrow.bits)
@@ -169,7 +175,10 @@ impl Conversion {
         let signed = pattern.bitwise_or(integer(sign_bit).select(x.bitcast(DType::I64).less(0), 0));
         match format.specials {
             Specials::None => integer(sign_bit).select(x.is_nan(), signed),
-            Specials::Ieee | Specials::NanAtTop => integer(sign_bit - 1).select(x.is_nan(), signed),
+            Specials::Ieee => {
+                integer(sign_bit - (1 << (format.mantissa_bits - 1))).select(x.is_nan(), signed)
+            }
+            Specials::NanAtTop => integer(sign_bit - 1).select(x.is_nan(), signed),
             Specials::NanAtNegativeZero => {
                 let lost = if self.saturate_infinity {
                     x.is_nan()

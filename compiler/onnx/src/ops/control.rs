@@ -232,72 +232,110 @@ fn stacked_outputs<'g>(
     Ok(stacked.iter().map(|typed| typed.tensor).collect())
 }
 
+/// What a loop's body is assumed to do. Each translation of it may weaken the assumptions.
+struct LoopPlan<'g> {
+    /// Whether the condition may turn false. Exporters write counted loops with one that does not.
+    conditional: bool,
+    /// The carried values, then one sequence for each entry of `gathered`.
+    initial: Vec<Value<'g>>,
+    forms: Vec<Form>,
+    /// The stacked outputs whose shape is not provably the same in each iteration. They are
+    /// gathered in sequences, and compared at the end.
+    gathered: Vec<usize>,
+    stacked_forms: Vec<Form>,
+}
+
+impl<'g> LoopPlan<'g> {
+    fn step(
+        &mut self,
+        node: &Node<'g>,
+        counter: &Dim,
+        tensors: &[Tensor<'g>],
+    ) -> Result<Step<'g>, Abort> {
+        let (builder, body, flags) = (
+            node.builder(),
+            node.attr("body")?,
+            usize::from(self.conditional),
+        );
+        let inner = counter.as_symbol().map_or(0, |counter| counter.id());
+        let carried = assemble(&tensors[flags..], &self.forms);
+        let (own, sequences) = carried.split_at(carried.len() - self.gathered.len());
+        let controls = [
+            as_declared(builder.constant_as(counter, DType::I64), body, 0),
+            as_declared(builder.constant(true), body, 1),
+        ];
+        let mut next = node.subgraph(body, [&controls, own].concat())?;
+        let mut stacked = stacked_outputs(&mut next, 1 + own.len(), &mut self.stacked_forms)?;
+        let proceed = next.remove(0).tensor()?.as_scalar();
+        for (&position, sequence) in self.gathered.iter().zip(sequences) {
+            next.push(sequence.sequence()?.appended(stacked[position])?.into());
+            stacked[position] = builder.constant(false);
+        }
+
+        let forms = common_forms(&carried, &next, inner)?;
+        // A loop with a limit and no first condition ignores the body's.
+        let conditional = self.conditional || (node.has(1) && !is_true(proceed));
+        let mut holds = (&forms, conditional) == (&self.forms, self.conditional);
+        (self.forms, self.conditional) = (forms, conditional);
+        for (position, &output) in stacked.iter().enumerate() {
+            if ItemType::of(output).before_symbol(inner) != ItemType::of(output) {
+                self.gathered.push(position);
+                self.initial.push(Sequence::of(Vec::new())?.into());
+                self.forms
+                    .push(Form::Ragged(ItemType::of(output).before_symbol(inner)));
+                holds = false;
+            }
+        }
+        if !holds {
+            return Err(Abort::Retry);
+        }
+        Ok(Step {
+            next: [&[proceed][..flags], &spell(builder, &next, &self.forms)].concat(),
+            stacked,
+        })
+    }
+}
+
 fn general_loop<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let (builder, body, initial) = (
-        node.builder(),
-        node.attr::<&GraphProto>("body")?,
-        node.values_from(2),
-    );
+    let (builder, initial) = (node.builder(), node.values_from(2));
     let limit = node
         .scalar(0)?
         .map(Tensor::to_dims)
         .transpose()?
         .and_then(|mut dims| dims.pop());
-    let start = node.scalar(1)?;
-    // A loop with a limit and no first condition ignores the body's.
-    let heeds_body = start.is_some() || limit.is_none();
-    let always = builder.constant(true);
-    // Exporters write a counted loop with a condition that stays true.
-    let mut conditional = limit.is_none() || start.is_some_and(|start| !is_true(start));
-    let (mut forms, mut stacked_forms) = (common_forms(&initial, &initial, u32::MAX)?, Vec::new());
+    let start = node.scalar(1)?.unwrap_or(builder.constant(true));
+    let mut plan = LoopPlan {
+        conditional: limit.is_none() || !is_true(start),
+        forms: common_forms(&initial, &initial, u32::MAX)?,
+        initial,
+        gathered: Vec::new(),
+        stacked_forms: Vec::new(),
+    };
     loop {
-        let (mut relay, flags) = (Relay::default(), usize::from(conditional));
+        let (mut relay, flags) = (Relay::default(), usize::from(plan.conditional));
         let tensors = [
-            &[start.unwrap_or(always)][..flags],
-            &spell(builder, &initial, &forms),
+            &[start][..flags],
+            &spell(builder, &plan.initial, &plan.forms),
         ]
         .concat();
+        builder.status()?;
         let repeated = builder.repeat(
             limit.clone(),
-            conditional,
+            plan.conditional,
             &tensors,
-            &mut |counter, tensors| {
-                relay.pass(|| {
-                    let carried = assemble(&tensors[flags..], &forms);
-                    let controls = [
-                        as_declared(builder.constant_as(counter, DType::I64), body, 0),
-                        as_declared(always, body, 1),
-                    ];
-                    let mut outputs = node.subgraph(body, [&controls, &carried[..]].concat())?;
-                    let stacked =
-                        stacked_outputs(&mut outputs, 1 + carried.len(), &mut stacked_forms)?;
-                    let proceed = outputs.remove(0).tensor()?.as_scalar();
-                    let widened = common_forms(
-                        &carried,
-                        &outputs,
-                        counter.as_symbol().map_or(0, |counter| counter.id()),
-                    )?;
-                    let may_stop = heeds_body && !is_true(proceed);
-                    if widened != forms || (may_stop && flags == 0) {
-                        (forms, conditional) = (widened, conditional || may_stop);
-                        return Err(Abort::Retry);
-                    }
-                    Ok(Step {
-                        next: [&[proceed][..flags], &spell(builder, &outputs, &forms)].concat(),
-                        stacked,
-                    })
-                })
-            },
+            &mut |counter, tensors| relay.pass(|| plan.step(node, counter, tensors)),
         );
-        if let Some(repeated) = relay.receive(builder, repeated)? {
-            return Ok(Outputs(
-                [
-                    assemble(&repeated.last[flags..], &forms),
-                    assemble(&repeated.stacked, &stacked_forms),
-                ]
-                .concat(),
-            ));
+        let Some(mut repeated) = relay.receive(builder, repeated)? else {
+            continue;
+        };
+        let mut last = assemble(&repeated.last[flags..], &plan.forms);
+        let sequences = last.split_off(last.len() - plan.gathered.len());
+        for (&position, sequence) in plan.gathered.iter().zip(sequences) {
+            repeated.stacked[position] = sequence.sequence()?.joined(builder, 0, true)?;
         }
+        return Ok(Outputs(
+            [last, assemble(&repeated.stacked, &plan.stacked_forms)].concat(),
+        ));
     }
 }
 

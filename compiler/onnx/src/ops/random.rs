@@ -21,8 +21,14 @@ pub const ROWS: &[Import] = &[
 /// The graph's generator, or one for this node if it has a seed that the options do not override.
 fn generator<'g>(node: &Node<'g>) -> Result<Rng<'g>> {
     let importer = node.importer();
+    // The seed of `Dropout` is an integer.
+    let integer = |_| {
+        node.optional_attr::<i64>("seed")
+            .map(|seed| seed.map(|seed| seed as f64))
+    };
     let Some(seed) = node
-        .optional_attr::<f64>("seed")?
+        .optional_attr::<f64>("seed")
+        .or_else(integer)?
         .filter(|_| importer.options.seed.is_none())
     else {
         importer

@@ -14,7 +14,7 @@ pub const ROWS: &[Import] = &[
     Import::since(11, "SequenceLength", |node| {
         Ok(node
             .builder()
-            .constant_as(Sequence::at(node, 0)?.length(), DType::I64)
+            .constant_as(node.value(0).sequence()?.length(), DType::I64)
             .into())
     }),
     Import::since(11, "SequenceAt", item),
@@ -51,11 +51,19 @@ impl<'g> Sequence<'g> {
         Ok(Sequence::Listed(items.into()))
     }
 
-    fn at(node: &Node<'g>, position: usize) -> Result<Self> {
-        match node.value(position) {
-            Value::Sequence(sequence) => Ok(sequence),
-            other => Err(invalid!("expected a sequence, found {other}")),
-        }
+    pub fn appended(self, item: Tensor<'g>) -> Result<Self> {
+        let end = self.length();
+        self.spliced(&end, 0, &[item])
+    }
+
+    /// The items along an axis of theirs, or along a new one.
+    pub fn joined(&self, builder: &'g Builder, axis: i64, new_axis: bool) -> Result<Tensor<'g>> {
+        Ok(match (self, new_axis) {
+            (Sequence::Listed(items), true) => builder.stack(items, axis),
+            (Sequence::Listed(items), false) => builder.concat(items, axis),
+            (Sequence::Ragged(ragged), true) => ragged.stacked()?.move_axis(0, axis),
+            (Sequence::Ragged(ragged), false) => ragged.concatenated(axis)?,
+        })
     }
 
     fn length(&self) -> Dim {
@@ -110,7 +118,7 @@ fn construct<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
 }
 
 fn item<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let sequence = Sequence::at(node, 0)?;
+    let sequence = node.value(0).sequence()?;
     let position = sequence.position(node, 1, 0)?;
     Ok(match (sequence, position.as_usize()) {
         (Sequence::Listed(items), Some(position)) => items[position],
@@ -121,19 +129,19 @@ fn item<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
 }
 
 fn insert<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let sequence = Sequence::at(node, 0)?;
+    let sequence = node.value(0).sequence()?;
     let position = sequence.position(node, 2, 1)?;
     Ok(sequence.spliced(&position, 0, &[node.input(1)?])?.into())
 }
 
 fn erase<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let sequence = Sequence::at(node, 0)?;
+    let sequence = node.value(0).sequence()?;
     let position = sequence.position(node, 1, 0)?;
     Ok(sequence.spliced(&position, 1, &[])?.into())
 }
 
 fn map<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let (body, length) = (node.attr("body")?, Sequence::at(node, 0)?.length());
+    let (body, length) = (node.attr("body")?, node.value(0).sequence()?.length());
     let count = length
         .as_usize()
         .ok_or_else(|| node.unsettled(0, "the length of the sequence"))?;
@@ -200,13 +208,11 @@ fn split<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
 
 fn concat<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     let (axis, new_axis) = (node.attr("axis")?, node.attr_or("new_axis", false)?);
-    Ok(match (Sequence::at(node, 0)?, new_axis) {
-        (Sequence::Listed(items), true) => node.builder().stack(&items, axis),
-        (Sequence::Listed(items), false) => node.builder().concat(&items, axis),
-        (Sequence::Ragged(ragged), true) => ragged.stacked()?.move_axis(0, axis),
-        (Sequence::Ragged(ragged), false) => ragged.concatenated(axis)?,
-    }
-    .into())
+    Ok(node
+        .value(0)
+        .sequence()?
+        .joined(node.builder(), axis, new_axis)?
+        .into())
 }
 
 fn optional<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
