@@ -182,8 +182,8 @@ impl<'g> Survey<'_, 'g> {
 
 pub fn import(model: &Model, options: &Options) -> Result<Graph> {
     let builder = Builder::new();
-    for entry in &model.proto.metadata_props {
-        builder.metadata(&entry.key, &String::from_utf8_lossy(&entry.value));
+    for (key, value) in model.metadata() {
+        builder.metadata(key, &value);
     }
     build(&builder, model, options)?;
     Ok(builder.finish()?)

@@ -66,6 +66,28 @@ impl Model {
         self.graph.output_names()
     }
 
+    /// The model's own properties, then those of its standard fields that are set, under `onnx.`.
+    pub(crate) fn metadata(&self) -> Vec<(&str, String)> {
+        let (proto, graph) = (&self.proto, &self.graph);
+        let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
+        let version = Some(proto.model_version).filter(|&version| version != 0);
+        let standard = [
+            ("onnx.producer_name", text(&proto.producer_name)),
+            ("onnx.domain", text(&proto.domain)),
+            (
+                "onnx.version",
+                version.map_or(String::new(), |version| version.to_string()),
+            ),
+            ("onnx.description", text(&proto.doc_string)),
+            ("onnx.graph_name", text(&graph.name)),
+            ("onnx.graph_description", text(&graph.doc_string)),
+        ];
+        let own = proto.metadata_props.iter();
+        own.map(|entry| (entry.key.as_str(), text(&entry.value)))
+            .chain(standard.into_iter().filter(|(_, value)| !value.is_empty()))
+            .collect()
+    }
+
     /// Translates the model into a graph with one entry point, `main`.
     pub fn import(&self, options: &Options) -> Result<Graph> {
         crate::import::import(self, options)
