@@ -24,7 +24,7 @@ pub enum Error {
     Plan(#[from] tensorlift_passes::PlanError),
     /// Code could not be generated, or a file could not be written.
     #[error(transparent)]
-    Codegen(#[from] tensorlift_codegen::Error),
+    Codegen(tensorlift_codegen::Error),
     /// Compiled code could not be loaded, or a call failed.
     #[error(transparent)]
     Runtime(#[from] tensorlift_runtime::Error),
@@ -40,6 +40,16 @@ pub enum Error {
     /// A file of tensors could not be read.
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
+}
+
+impl From<tensorlift_codegen::Error> for Error {
+    fn from(error: tensorlift_codegen::Error) -> Error {
+        match error {
+            tensorlift_codegen::Error::Options(message) => Error::Options(message),
+            tensorlift_codegen::Error::Runtime(error) => Error::Runtime(error),
+            error => Error::Codegen(error),
+        }
+    }
 }
 
 impl Error {

@@ -1,0 +1,40 @@
+//! Which exception each failure raises.
+
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::{PyErr, import_exception};
+use tensorlift::onnx::ErrorKind;
+use tensorlift::runtime::abi::Fault;
+use tensorlift::{Error, runtime};
+
+import_exception!(tensorlift._errors, FileError);
+import_exception!(tensorlift._errors, InputError);
+import_exception!(tensorlift._errors, ModelError);
+import_exception!(tensorlift._errors, RunError);
+import_exception!(tensorlift._errors, UnsupportedError);
+
+#[cold]
+pub fn raise(error: impl Into<Error>) -> PyErr {
+    let error = error.into();
+    let message = error.to_string();
+    match error {
+        Error::Onnx(error) => match error.kind() {
+            ErrorKind::Io => FileError::new_err(message),
+            ErrorKind::Invalid => ModelError::new_err(message),
+            ErrorKind::Unsupported => UnsupportedError::new_err(message),
+            ErrorKind::Options => PyValueError::new_err(message),
+        },
+        Error::Runtime(error) => match error {
+            runtime::Error::Load(_) => FileError::new_err(message),
+            runtime::Error::Memory { .. } => PyMemoryError::new_err(message),
+            runtime::Error::Argument(_) => InputError::new_err(message),
+            runtime::Error::Fault {
+                fault: Fault::Shape,
+                ..
+            } => InputError::new_err(message),
+            _ => RunError::new_err(message),
+        },
+        Error::Plan(_) => UnsupportedError::new_err(message),
+        Error::Options(_) | Error::Array(_) => PyValueError::new_err(message),
+        _ => ModelError::new_err(message),
+    }
+}
