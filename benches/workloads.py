@@ -31,8 +31,8 @@ Workload = tuple[bytes, Inputs]
 TEXT = """Every autumn the beekeeper carries her hives down from the heather to a walled orchard,
 where the wind cannot reach them. She weighs each one, writes the figure on its lid in chalk, and
 feeds the light ones with syrup until the first frost. After that there is little to do but listen.
-On still afternoons in January she puts an ear to the wood and hears a low, even hum, which tells her
-that the cluster is warm. Last year one colony fell silent in March, a week before the willows
+On still afternoons in January she puts an ear to the wood and hears a low, even hum, which tells
+her that the cluster is warm. Last year one colony fell silent in March, a week before the willows
 flowered, and she has wondered ever since whether another pound of sugar would have saved it."""
 
 
