@@ -5,13 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use ndarray::ArrayD;
 
 use super::flags::{ModelFlags, RunFlags};
 use super::job::{Job, Missing, borrow};
 use super::progress::spinning;
 use crate::report::printable;
-use crate::{Array, Complex32, DType, files};
+use crate::{Array, files};
 
 /// Runs a model once
 #[derive(Args)]
@@ -48,7 +47,7 @@ impl Run {
                 array.dtype(),
                 array.shape()
             )?;
-            writeln!(out, "{}", elements(array)?)?;
+            writeln!(out, "{array}")?;
         }
         Ok(())
     }
@@ -70,34 +69,5 @@ impl Run {
         let outputs = session.run(&borrow(inputs))?;
         let names = session.entry().outputs.iter().map(|port| port.name.clone());
         Ok(names.zip(outputs).collect())
-    }
-}
-
-/// Nested lists, with the middle of a large array left out.
-fn elements(array: &Array) -> Result<String> {
-    let (dtype, shape) = (array.dtype(), array.shape());
-    Ok(match dtype {
-        DType::C64 => array.view::<Complex32>()?.to_string(),
-        DType::Bool => array.view::<bool>()?.to_string(),
-        _ if dtype.is_float() => {
-            let values = array.bits().map(|bits| Float(dtype.decode(bits)));
-            ArrayD::from_shape_vec(shape, values.collect())?.to_string()
-        }
-        _ => {
-            let values = array.bits().map(|bits| dtype.decode_integer(bits));
-            ArrayD::from_shape_vec(shape, values.collect())?.to_string()
-        }
-    })
-}
-
-/// Shows about five figures.
-struct Float(f64);
-
-impl std::fmt::Display for Float {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.0 == 0.0 || (0.01..1e6).contains(&self.0.abs()) {
-            true => write!(out, "{:.5}", self.0),
-            false => write!(out, "{:.3e}", self.0),
-        }
     }
 }

@@ -102,3 +102,32 @@ pub fn write_archive(writer: impl Write, arrays: &[(String, Array)]) -> io::Resu
     }
     archive.finish()?.flush()
 }
+
+/// The element types that ONNX models have are tested against NumPy itself, in `python/tests`.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Complex32, bf16};
+
+    #[test]
+    fn each_part_of_a_big_endian_complex_number_is_swapped() {
+        let header = b"{'descr': '>c8', 'fortran_order': False, 'shape': (), }\n";
+        let start = [&b"\x93NUMPY\x01\x00"[..], &[header.len() as u8, 0], header];
+        let file = [
+            start.concat(),
+            [1.5_f32, -2.0].map(f32::to_be_bytes).concat(),
+        ]
+        .concat();
+        assert_eq!(
+            read(&file[..]).unwrap(),
+            Array::scalar(Complex32::new(1.5, -2.0))
+        );
+    }
+
+    #[test]
+    fn bf16_is_written_as_f32() {
+        let mut file = Vec::new();
+        write(&mut file, &Array::scalar(bf16::from_f32(-2.5))).unwrap();
+        assert_eq!(read(&file[..]).unwrap(), Array::scalar(-2.5_f32));
+    }
+}
