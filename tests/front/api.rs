@@ -1,0 +1,106 @@
+//! Compiling, saving, loading and interpreting from Rust.
+
+use tensorlift::ndarray::{Axis, array};
+use tensorlift::{Array, Cpu, Error, Graph, Model, Options, Source};
+
+use crate::sandbox::{assert_close, example_model, stored};
+
+fn run(model: &Model, input: &Array) -> Vec<Array> {
+    model.session().unwrap().run(&[input.into()]).unwrap()
+}
+
+#[test]
+fn every_kind_of_source_gives_the_stored_outputs() {
+    let (options, data) = (Options::default(), stored());
+    let graph = tensorlift::import(example_model(), &options).unwrap();
+    let bytes = std::fs::read(example_model()).unwrap();
+    for source in [Source::from(example_model()), bytes.into(), (&graph).into()] {
+        let model = tensorlift::compile(source.clone(), &options).unwrap();
+        assert_close(&run(&model, &data.inputs[0]), &data.outputs);
+        let interpreted = tensorlift::interpret(source, &options, &data.inputs).unwrap();
+        assert_close(&interpreted, &data.outputs);
+    }
+}
+
+#[test]
+fn a_running_model_is_saved_and_loaded() {
+    let model = tensorlift::compile(example_model(), &Options::default().name("shapes")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("saved.so");
+    tensorlift::save(&model, &path).unwrap();
+    let header = std::fs::read_to_string(path.with_extension("h")).unwrap();
+    assert!(header.contains("shapes_call"));
+
+    // SAFETY: the file was written above.
+    let loaded = unsafe { Model::load(&path) }.unwrap();
+    let input = &stored().inputs[0];
+    assert_eq!(run(&loaded, input), run(&model, input));
+}
+
+#[test]
+fn a_view_with_gaps_is_an_input() {
+    let data = stored();
+    let reversed = |array: &Array| {
+        let mut view = array.view::<f32>().unwrap().into_owned();
+        view.invert_axis(Axis(0));
+        view
+    };
+    let model = tensorlift::compile(example_model(), &Options::default()).unwrap();
+    let images = reversed(&data.inputs[0]);
+    let outputs = model
+        .session()
+        .unwrap()
+        .run(&[images.view().into()])
+        .unwrap();
+    assert_close(&outputs[..1], &[reversed(&data.outputs[0]).into()]);
+}
+
+#[test]
+fn options_fix_dims_constants_and_outputs() {
+    let data = stored();
+    let options = Options::default().dim("batch", 3).output("embedding");
+    let model = tensorlift::compile(example_model(), &options).unwrap();
+    assert_eq!(
+        model.description().entries[0].inputs[0].to_string(),
+        "f32[3, 1, 16, 16]"
+    );
+    assert_close(&run(&model, &data.inputs[0]), &data.outputs[1..]);
+
+    let options = Options::default().constant("image", data.inputs[0].clone());
+    let model = tensorlift::compile(example_model(), &options).unwrap();
+    assert_close(&model.session().unwrap().run(&[]).unwrap(), &data.outputs);
+}
+
+#[test]
+fn options_choose_the_machine() {
+    let described = |options: Options| {
+        let artifact = tensorlift::build(example_model(), &options).unwrap();
+        let description = artifact.description();
+        (
+            description.triple.clone(),
+            description.cpu_features.join(" "),
+        )
+    };
+    let (triple, _) = described(Options::default().target("aarch64-unknown-linux-gnu"));
+    assert_eq!(triple, "aarch64-unknown-linux-gnu");
+    let (_, features) = described(Options::default().cpu(Cpu::X86V3));
+    assert!(
+        features.contains("avx2") && !features.contains("avx512"),
+        "{features}"
+    );
+
+    let extended = tensorlift::parse_cpu("x86-64-v4+vnni").unwrap().unwrap();
+    assert_eq!(
+        (extended.cpu, extended.byte_dot, extended.bf16_dot),
+        (Cpu::X86V4, true, false)
+    );
+    let refusal = tensorlift::parse_cpu("x86-64-v2+vnni").unwrap_err();
+    assert_eq!(refusal.to_string(), "x86-64-v2 has no extension `vnni`");
+}
+
+#[test]
+fn onnx_options_are_not_ignored_on_a_graph() {
+    let options = Options::default().constant("x", array![1.0_f32]);
+    let error = tensorlift::compile(Graph::default(), &options).unwrap_err();
+    assert!(matches!(error, Error::Options(_)), "{error}");
+}

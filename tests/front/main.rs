@@ -1,0 +1,9 @@
+//! The library's API and the command line, on the example model.
+//!
+//! Its stored outputs come from PyTorch. The tests that need NumPy's own files are in
+//! `python/tests`.
+
+mod api;
+mod commands;
+mod failures;
+mod sandbox;
