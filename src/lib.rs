@@ -22,6 +22,8 @@ mod error;
 pub mod files;
 mod function;
 mod limits;
+#[cfg(doctest)]
+mod manual;
 mod options;
 mod pipeline;
 mod report;

@@ -1,0 +1,7 @@
+//! Makes the Rust blocks of the README and the manual doctests.
+
+#[doc = include_str!("../README.md")]
+mod readme {}
+
+#[doc = include_str!("../docs/rust.md")]
+mod rust {}
