@@ -6,8 +6,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{
     AbiParam, Block, ExtFuncData, ExternalName, FuncRef, Function, GlobalValueData, Inst,
-    InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Type, UserExternalName,
-    UserFuncName, Value,
+    InstBuilder, MemFlagsData, Signature, StackSlot, StackSlotData, StackSlotKind, Type,
+    UserExternalName, UserFuncName, Value,
 };
 use cranelift_codegen::isa::{self, CallConv, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
@@ -159,7 +159,25 @@ pub struct Assembler<'a> {
     items: Vec<Item>,
     callees: FxHashMap<Routine, FuncRef>,
     /// Where failures go, with their status. Made at the first one.
-    exit: Option<Block>,
+    exit: Option<Exit>,
+}
+
+/// One block with a parameter would be plainer, but thousands of jumps to it take the register
+/// allocator quadratic time.
+struct Exit {
+    status: StackSlot,
+    /// Each jumps to the one before, and the first returns.
+    blocks: Vec<Block>,
+    jumps: usize,
+}
+
+impl Exit {
+    const JUMPS_PER_BLOCK: usize = 128;
+}
+
+fn stack_slot(builder: &mut FunctionBuilder<'_>, bytes: usize) -> StackSlot {
+    let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 3);
+    builder.create_sized_stack_slot(slot)
 }
 
 macro_rules! binary_operations {
@@ -225,8 +243,7 @@ impl Assembler<'_> {
 
     /// The address of `bytes` on the stack.
     pub fn stack(&mut self, bytes: usize) -> Value {
-        let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 3);
-        let slot = self.builder.create_sized_stack_slot(slot);
+        let slot = stack_slot(&mut self.builder, bytes);
         self.builder.ins().stack_addr(I64, slot, 0)
     }
 
@@ -368,24 +385,29 @@ impl Assembler<'_> {
         });
     }
 
-    fn exit(&mut self) -> Block {
-        *self.exit.get_or_insert_with(|| {
-            let exit = self.builder.create_block();
-            self.builder.append_block_param(exit, I32);
-            exit
-        })
+    /// Makes `status` the result, and gives a block that leads to the exit.
+    fn exit_with(&mut self, status: Value) -> Block {
+        let exit = self.exit.get_or_insert_with(|| Exit {
+            status: stack_slot(&mut self.builder, 4),
+            blocks: Vec::new(),
+            jumps: 0,
+        });
+        if exit.jumps.is_multiple_of(Exit::JUMPS_PER_BLOCK) {
+            exit.blocks.push(self.builder.create_block());
+        }
+        exit.jumps += 1;
+        self.builder.ins().stack_store(I64, status, exit.status, 0);
+        exit.blocks[exit.blocks.len() - 1]
     }
 
-    pub fn status(&mut self, status: Status) -> Value {
+    fn status(&mut self, status: Status) -> Value {
         self.builder.ins().iconst(I32, i64::from(status))
     }
 
     /// Leaves through the exit with `status` if `condition` is not zero.
     pub fn exit_if(&mut self, condition: Value, status: Value) {
-        let (exit, next) = (self.exit(), self.builder.create_block());
-        self.builder
-            .ins()
-            .brif(condition, exit, &[status.into()], next, &[]);
+        let (exit, next) = (self.exit_with(status), self.builder.create_block());
+        self.builder.ins().brif(condition, exit, &[], next, &[]);
         self.builder.switch_to_block(next);
     }
 
@@ -394,25 +416,30 @@ impl Assembler<'_> {
         self.exit_if(condition, status);
     }
 
+    /// Ends the present block with a jump to `target`, and builds the exit.
+    fn build_exit(&mut self, mut target: Block, cleanup: impl FnOnce(&mut Self)) {
+        let exit = self.exit.take().expect("something leads to the exit");
+        for (index, &block) in exit.blocks.iter().enumerate().rev() {
+            self.leave(target, block);
+            target = exit.blocks[index.saturating_sub(1)];
+        }
+        cleanup(self);
+        let status = self.builder.ins().stack_load(I64, I32, exit.status, 0);
+        self.finish(&[status]);
+    }
+
     /// Builds the exit of the failures so far, which only returns. Later ones get a new exit.
     pub fn close_exit(&mut self) {
-        if let Some(exit) = self.exit.take() {
-            let next = self.builder.create_block();
-            self.leave(next, exit);
-            let status = self.builder.block_params(exit)[0];
-            self.builder.ins().return_(&[status]);
-            self.builder.switch_to_block(next);
-        }
+        let next = self.builder.create_block();
+        self.build_exit(next, |_| {});
+        self.builder.switch_to_block(next);
     }
 
     /// Ends the function with success. Failures meet it there, and all run `cleanup`.
     pub fn succeed(&mut self, cleanup: impl FnOnce(&mut Self)) {
-        let (exit, success) = (self.exit(), self.status(0));
-        self.builder.ins().jump(exit, &[success.into()]);
-        self.builder.switch_to_block(exit);
-        let status = self.builder.block_params(exit)[0];
-        cleanup(self);
-        self.finish(&[status]);
+        let success = self.status(0);
+        let exit = self.exit_with(success);
+        self.build_exit(exit, cleanup);
     }
 
     pub fn finish(&mut self, results: &[Value]) {
