@@ -13,5 +13,6 @@ pub(crate) mod reduce;
 mod shape;
 mod slice;
 pub(crate) mod source;
+mod transposed;
 mod unary;
 pub(crate) mod window;

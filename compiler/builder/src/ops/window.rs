@@ -50,6 +50,10 @@ impl Sliding {
                 .all(|step| (1..=MAX_EXTENT as usize).contains(step)),
             "strides and dilations must lie between 1 and {MAX_EXTENT}"
         );
+        ensure!(
+            sizes.iter().all(|size| size.bounds().0 <= MAX_EXTENT),
+            "a window may have at most {MAX_EXTENT} taps"
+        );
         sizes.iter().try_for_each(|size| {
             x.builder().demand(size - 1, || {
                 format!("a window must not be empty, found {sizes:?}")
@@ -116,100 +120,6 @@ impl<'g> Tensor<'g> {
                 &[padded.narrowed(1, 0, channels), filter],
             ))
         })
-    }
-
-    /// The adjoint of [`Tensor::convolve`]: `[N, C, spatial...]` with a `[C, O / groups, taps...]` filter.
-    ///
-    /// The full result has the extents `(n - 1) * stride + reach`. The pads are cut off it, and a
-    /// negative pad adds zeros.
-    #[track_caller]
-    pub fn convolve_transposed(
-        self,
-        filter: Tensor<'g>,
-        sliding: &Sliding,
-        groups: usize,
-    ) -> Tensor<'g> {
-        self.builder()
-            .operator("convolve_transposed", &[self, filter], || {
-                ensure!(
-                    filter.rank() == self.rank() && self.rank() >= 2,
-                    "the data and the filter must have one rank, of at least 2"
-                );
-                let sizes = &filter.shape()[2..];
-                sliding.check(self, sizes)?;
-                let count = sizes.len();
-                // Output `t * stride + phase` sums `x[t - j] * filter[j * stride + phase]` over `j`, so
-                // each phase is an output channel of one ordinary convolution.
-                let (mut phased, mut inner, mut kept) = (
-                    filter.with_extent(0, &self.extent(1)),
-                    Sliding::dense(count),
-                    Vec::new(),
-                );
-                for (spatial, size) in sizes.iter().enumerate() {
-                    let (axis, stride, reach) = (
-                        2 + 2 * spatial,
-                        sliding.strides[spatial],
-                        sliding.reach(spatial, size),
-                    );
-                    if stride == 1 {
-                        inner.dilations[spatial] = sliding.dilations[spatial];
-                    } else {
-                        phased = phased.spread(axis, sliding.dilations[spatial] - 1);
-                        phased = phased.pad_axis(
-                            axis,
-                            0,
-                            reach.round_up(stride) - phased.extent(axis),
-                            0,
-                        );
-                    }
-                    phased = phased.split_axis(axis, None, Some(stride))?.reverse(axis);
-                    let (Padding { before, after }, extent) =
-                        (&sliding.pads[spatial], self.extent(2 + spatial));
-                    let length = (&extent - 1) * stride + &reach - before - after;
-                    self.builder().demand(length.clone(), || {
-                        "the padding removes more than there is".to_owned()
-                    })?;
-                    let (first, end) = (
-                        before.floor_div(stride),
-                        (before + &length).ceil_div(stride),
-                    );
-                    let end = if length.bounds().0 > 0 {
-                        end
-                    } else {
-                        end.maximum(&first + 1)
-                    };
-                    inner.pads[spatial] = Padding {
-                        before: reach.ceil_div(stride) - 1 - first,
-                        after: end - extent,
-                    };
-                    kept.push((before.modulo(stride), length));
-                }
-                // From `[groups, C / groups, O / groups, (tap, phase)...]` to `[(groups, O / groups, phase...), C / groups, tap...]`.
-                let (taps, phases) = (
-                    (0..count).map(|axis| 3 + 2 * axis),
-                    (0..count).map(|axis| 4 + 2 * axis),
-                );
-                let order = [0, 2].into_iter().chain(phases).chain([1]).chain(taps);
-                let phased = phased
-                    .split_axis(0, Some(groups), None)?
-                    .permuted(order)
-                    .merged(0..2 + count);
-                let channels: Vec<Dim> = [filter.extent(1) * groups]
-                    .into_iter()
-                    .chain(sliding.strides.iter().map(|&stride| stride.into()))
-                    .collect();
-                let interleaved = [0, 1]
-                    .into_iter()
-                    .chain((0..count).flat_map(|axis| [2 + count + axis, 2 + axis]));
-                let mut result = self
-                    .convolve(phased, &inner, groups)
-                    .regrouped(1..2, &channels)
-                    .permuted(interleaved);
-                for (axis, (start, length)) in (2..).zip(kept) {
-                    result = result.merged(axis..axis + 2).narrowed(axis, start, length);
-                }
-                Ok(result)
-            })
     }
 
     /// Folds each window over the spatial axes of `[N, C, spatial...]`. Padding has no effect on a result.
