@@ -7,10 +7,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-# XLA sizes its thread pool when it is imported.
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,7 +27,9 @@ def cnn(weights: list[Tensor], x: Tensor) -> Tensor:
     layouts, window = ("NHWC", "HWIO", "NHWC"), (1, 2, 2, 1)
     for taps, bias in [weights[:2], weights[2:4]]:
         x = jax.lax.conv_general_dilated(x, taps, (1, 1), "SAME", dimension_numbers=layouts)
-        x = jax.lax.reduce_window(jax.nn.relu(x + bias), -jnp.inf, jax.lax.max, window, window, "VALID")
+        x = jax.lax.reduce_window(
+            jax.nn.relu(x + bias), -jnp.inf, jax.lax.max, window, window, "VALID"
+        )
     return x.reshape(len(x), -1)
 
 
@@ -59,8 +57,14 @@ def training(
         value, gradients = jax.value_and_grad(loss)(weights, x, labels)
         return [w - 0.01 * g for w, g in zip(weights, gradients, strict=True)], value
 
-    step, x, labels = jax.jit(descend, donate_argnums=0), wave(shapes[0], 1), jnp.arange(shapes[0][0]) % 10
-    return lambda weights: step(weights, x, labels), [wave(shape, 0.05) for shape in (*shapes[1:], (10,))]
+    step, x, labels = (
+        jax.jit(descend, donate_argnums=0),
+        wave(shapes[0], 1),
+        jnp.arange(shapes[0][0]) % 10,
+    )
+    return lambda weights: step(weights, x, labels), [
+        wave(shape, 0.05) for shape in (*shapes[1:], (10,))
+    ]
 
 
 def normal() -> tuple[Step, Any]:
@@ -73,15 +77,21 @@ def normal() -> tuple[Step, Any]:
 
 WORKLOADS: dict[str, Callable[[], tuple[Step, Any]]] = {
     "mlp": lambda: training(mlp, (64, 784), (784, 128), (128,), (128, 10)),
-    "cnn": lambda: training(cnn, (32, 28, 28, 1), (3, 3, 1, 16), (16,), (3, 3, 16, 32), (32,), (1568, 10)),
+    "cnn": lambda: training(
+        cnn, (32, 28, 28, 1), (3, 3, 1, 16), (16,), (3, 3, 16, 32), (32,), (1568, 10)
+    ),
     "lstm": lambda: training(lstm, (32, 32, 32), (512, 160), (512,), (128, 10)),
     "normal": normal,
 }
 
 
 def main() -> None:
+    # XLA sizes its thread pool at the first computation.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
     step, state = WORKLOADS[sys.argv[1]]()
-    state, _ = jax.block_until_ready(step(state))
+    state, result = step(state)
+    result.block_until_ready()
     times, end = [], time.perf_counter() + 2
     while (start := time.perf_counter()) < end:
         state, result = step(state)

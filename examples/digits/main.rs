@@ -193,7 +193,7 @@ fn main() -> Result<()> {
         held_out.len()
     );
 
-    tensorlift::save(&model, path.with_file_name("libdigits.so"))?;
+    tensorlift::save(&model, path.with_file_name("digits.so"))?;
     std::fs::write(path.with_file_name("digits.state"), session.snapshot())?;
     ensure!(accuracy >= 97.0, "the net should reach 97%");
     Ok(())

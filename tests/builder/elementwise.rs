@@ -98,7 +98,7 @@ cases! {
     integer_division: |_, a, b| [a / b, a.floor_div(b), a.floor_mod(b), a % b];
     true_div: |_, a, b| [a.true_div(b), a.cast(DType::I16).true_div(b.cast(DType::I16))];
     div_no_nan: |_, a, b| a.div_no_nan(b);
-    integer_powers: |_, a, b| [a.pow(b), (b % 4).pow(3)];
+    integer_powers: |g, a, b| [a.pow(b), (b % 4).pow(3), a.pow(g.constant(3))];
     integers_wrap: |_, a, b| [a + b, a * b];
     comparisons: |_, a, b| [a.equal(b), a.not_equal(b), a.less(b), a.less_equal(b), a.greater(b), a.greater_equal(b), a.maximum(b), a.minimum(b)];
     logic: |_, a, b| [a & b, a | b, a ^ b, !a, true | a, a.equal(b)];

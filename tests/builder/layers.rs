@@ -24,6 +24,9 @@ cases! {
         let pads = [(1, 0), (2, 2), (0, -2)].map(|(before, after)| graph::Padding { before: before.into(), after: after.into() });
         x.convolve_transposed(w, &Sliding { strides: vec![2, 1, 3], dilations: vec![3, 2, 1], pads: pads.to_vec() }, 2)
     };
+    transposed_with_an_infinity sized: |_, x, w| [(2, 1), (5, 1), (2, 2), (4, 3), (6, 4), (1, 2)].map(|(stride, dilation)| {
+        x.convolve_transposed(w, &Sliding { strides: vec![stride], dilations: vec![dilation], ..Sliding::dense(1) }, 1)
+    });
     max_pool2d smooth: |_, x| [x.max_pool2d(2, Window::new(2, Valid)), x.max_pool2d(3, Window::new(2, Uniform(1)).rounding(Rounding::Ceil))];
     avg_pool2d smooth: |_, x| [x.avg_pool2d([2, 3], Window::new([2, 3], Valid)), x.avg_pool2d(3, Window::new(1, Same))];
     pools_of_padding: |_, x| [x.max_pool2d(1, Window::new(1, Explicit(0, 0, 1, 0))), x.avg_pool2d(1, Window::new(1, Explicit(0, 0, 1, 0)))];

@@ -16,7 +16,7 @@ cases! {
     reverse smooth: |_, x| [x.reverse(..), x.reverse(-1)];
     broadcast_to smooth: |_, x| x.broadcast_to([2, 3, 4]);
     tile smooth: |_, x| [x.tile([2, 3]), x.tile_axis(2, -1), x.tile([0, 1])];
-    concat smooth: |g, a, b, empty| g.concat(&[empty.with_extent(0, &0.into()), a, b], -1);
+    concat smooth: |g, a, b, empty| g.concat(&[empty, a.with_shape(&[2.into(), 3.into()]), b], -1);
     stack smooth: |_, a, b| (a.stack(b, 1), a.unstack(1, Some(3)));
     split smooth: |_, x| x.split([1, 1, 3], 2);
     slice smooth: |_, x| [x.slice(1, [-1, 2]), x.slice([0, 1, 1], [2, -1, 2])];

@@ -253,6 +253,21 @@ fn entropy_differs_between_draws_runs_and_instances() {
 }
 
 #[test]
+fn a_generator_made_before_an_entry_point_is_seeded_in_it() {
+    let g = Builder::new();
+    let rng = g.rng();
+    g.entry("draw");
+    g.output("bits", rng.uniform_full_int(2, DType::U64));
+    let graph = g.finish().unwrap();
+    assert_eq!(graph.entries.len(), 1);
+    let draws: Vec<_> = Engine::both(&graph)
+        .iter_mut()
+        .map(|engine| engine.call("draw", &[]).unwrap())
+        .collect();
+    assert_ne!(draws[0], draws[1]);
+}
+
+#[test]
 fn an_unused_draw_advances_and_a_refused_one_does_not() {
     let graph = build(
         &[Array::scalar(0i64)],

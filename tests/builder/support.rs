@@ -1,4 +1,4 @@
-//! Runs a graph on the interpreter and as compiled code, and compares with `reference.py`'s results.
+//! Runs a graph on the interpreter and as compiled code, and compares with the results of `reference/`.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -261,7 +261,7 @@ fn check_misuse(inputs: &[Array], body: Body<'_>) {
 
 pub fn check(name: &str, options: &[&str], body: Body<'_>) {
     let [inputs, expected] = reference(name);
-    assert!(!expected.is_empty(), "reference.py has no case `{name}`");
+    assert!(!expected.is_empty(), "the reference has no case `{name}`");
     let feeds = if options.contains(&"sized") {
         &[Feed::Sized][..]
     } else {

@@ -3,6 +3,7 @@
 use tensorlift_graph::{Array, DType, Entry, Graph, Op, Value};
 
 use crate::error::{ensure, invalid};
+use crate::random::OWN_STATE;
 use crate::replay::Replay;
 use crate::{Builder, Result, Tensor, Variable, VariableOptions};
 
@@ -47,7 +48,10 @@ impl Builder {
                     trainable: initial.dtype().is_float() && trainable(name, &initial),
                     dtype: None,
                 };
-                imported.states.push(self.variable_with(initial, options));
+                let shared = self.find_variable(name).filter(|_| name == OWN_STATE);
+                imported
+                    .states
+                    .push(shared.unwrap_or_else(|| self.variable_with(initial, options)));
             }
             for value in graph.values() {
                 if let (Op::Constant(array), Some(name)) = (&graph[value].op, &graph[value].label)

@@ -49,7 +49,7 @@ mod variable;
 mod weights;
 
 pub use builder::Builder;
-pub use control::{Repeated, Step, Tensors};
+pub use control::{Repeated, ScanBody, Step, Tensors};
 pub use error::{Error, ErrorKind, Result, Site};
 pub use gradient::Source;
 pub use import::Imported;

@@ -19,6 +19,8 @@ pub(crate) struct Scope {
     pub id: u32,
     pub region: Region,
     pub is_loop: bool,
+    /// Whether this entry point already seeds the graph's own generator.
+    pub seeded: bool,
     /// Margins that earlier nodes require not to be negative.
     pub required: FxHashSet<Dim>,
     /// The symbols that integer tensors were bound to, by node and lower bound.

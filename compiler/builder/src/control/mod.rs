@@ -4,7 +4,7 @@ mod branch;
 mod repeat;
 
 pub(crate) use repeat::OpenLoop;
-pub use repeat::{Repeated, Step};
+pub use repeat::{Repeated, ScanBody, Step};
 
 use tensorlift_graph::{Op, Value};
 

@@ -21,6 +21,9 @@ pub struct Step<'g> {
     pub stacked: Vec<Tensor<'g>>,
 }
 
+/// One iteration of [`Builder::scan_lists`], from the carried values and each sequence's item.
+pub type ScanBody<'a, 'g> = &'a mut dyn FnMut(&[Tensor<'g>], &[Tensor<'g>]) -> Result<Step<'g>>;
+
 /// The results of [`Builder::repeat`].
 #[derive(Clone, Debug, Default)]
 pub struct Repeated<'g> {
@@ -362,7 +365,7 @@ impl Builder {
         &'g self,
         initial: &[Tensor<'g>],
         sequences: &[Tensor<'g>],
-        body: &mut dyn FnMut(&[Tensor<'g>], &[Tensor<'g>]) -> Result<Step<'g>>,
+        body: ScanBody<'_, 'g>,
     ) -> Result<Repeated<'g>> {
         let from_caller = self.inner.borrow().depth == 0;
         self.fallible("scan", &[initial, sequences].concat(), || {

@@ -177,6 +177,16 @@ impl<'g> Tensor<'g> {
         self.operator("pow", || {
             if self.dtype().is_float() && exponent.dtype().is_some_and(DType::is_integer) {
                 let exponent = self.builder().operand(exponent, None)?;
+                let is_exact = |dim: &Dim| {
+                    dim.as_constant()
+                        .is_some_and(|value| value.unsigned_abs() <= 1 << 24)
+                };
+                if exponent
+                    .as_dims()
+                    .is_some_and(|dims| dims.iter().all(is_exact))
+                {
+                    return Ok(self.widened(|x| x.pow(exponent.cast(x.dtype()))));
+                }
                 // A large exponent loses its parity on the way to a float.
                 let odd = exponent.bitwise_and(1).to_bool();
                 let even = (exponent - exponent.bitwise_and(1)).to_f64();

@@ -349,9 +349,15 @@ impl Builder {
     #[track_caller]
     pub fn concat<'g>(&'g self, parts: &[Tensor<'g>], axis: i64) -> Tensor<'g> {
         self.operator("concat", parts, || {
+            // The shape is that of a part that surely has elements, or else of one that may.
+            let (surely, maybe) = (
+                |part: &&Tensor<'g>| part.element_count().bounds().0 > 0,
+                |part: &&Tensor<'g>| part.element_count() != 0,
+            );
             let model = parts
                 .iter()
-                .find(|part| part.element_count() != 0)
+                .find(surely)
+                .or_else(|| parts.iter().find(maybe))
                 .or(parts.first());
             let model = *model.ok_or_else(|| invalid!("at least one tensor is needed"))?;
             let (axis, mut shape) = (model.axis(axis)?, model.shape());

@@ -10,7 +10,7 @@ use crate::error::{ensure, invalid};
 use crate::{Builder, Error, Ints, Operand, Result, Tensor, Variable};
 
 /// The variable of the graph's own generator: Philox's three words, and a fourth that asks for a seed from entropy.
-const OWN_STATE: &str = "random_state";
+pub(crate) const OWN_STATE: &str = "random_state";
 
 /// How a generator turns its counter into bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +92,7 @@ impl<'g> Rng<'g> {
     ) -> Tensor<'g> {
         let builder = self.state.builder();
         builder.operator(name, &[], || {
+            builder.seed_from_entropy(self.state)?;
             let state = self.state.read().ok()?;
             ensure!(
                 state.dtype() == DType::I64 && state.rank() == 1,
@@ -378,23 +379,20 @@ impl Builder {
     /// is used, each instance of the model seeds it from the system's entropy at its first draw.
     #[track_caller]
     pub fn rng(&self) -> Rng<'_> {
-        let state = self.own_state();
-        self.attempt("rng", &[], || {
-            let untouched = !self.inner.borrow().scopes[0]
-                .read
-                .contains_key(&state.index()?);
-            if untouched && state.initial()?.bits().nth(3) == Some(1) {
-                // Outside all branches and loops, whose gradients run them a second time.
-                self.at_level(0, || {
-                    let seed = || self.non_deterministic_ints(3, DType::I64).pad([0, 1], 0);
-                    state.assign(
-                        self.cond(state.read().picked(0, 3).to_bool(), seed, || state.read()),
-                    );
-                });
-            }
-            Ok(())
-        });
-        Rng::new(Algorithm::Philox, state)
+        Rng::new(Algorithm::Philox, self.own_state())
+    }
+
+    /// Before an entry point's first draw from the graph's own generator, seeds it if it asks for that.
+    fn seed_from_entropy<'g>(&'g self, state: Variable<'g>) -> Result<()> {
+        let asks = state.name() == OWN_STATE && state.initial()?.bits().nth(3) == Some(1);
+        if asks && !std::mem::replace(&mut self.inner.borrow_mut().scopes[0].seeded, true) {
+            // Outside all branches and loops, whose gradients run them a second time.
+            self.at_level(0, || {
+                let seed = || self.non_deterministic_ints(3, DType::I64).pad([0, 1], 0);
+                state.assign(self.cond(state.read().picked(0, 3).to_bool(), seed, || state.read()));
+            });
+        }
+        Ok(())
     }
 
     /// Integers of 32 or 64 bits from the operating system's entropy, new at each run.
