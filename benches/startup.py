@@ -11,11 +11,14 @@ import re
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
+
+from peers import Case, prepare_onnxruntime, tolerance, worst_error
 
 import tensorlift
-from peers import Case, prepare_onnxruntime, tolerance, worst_error
 
 
 def peak_megabytes() -> float:
@@ -31,7 +34,7 @@ def measure(case: Case, library: Path | None) -> tuple[float, float]:
     resident, began = peak_megabytes(), time.perf_counter()
     if library:
         model = tensorlift.load(library, threads=1)
-        outputs = model.run(None, case.inputs)
+        outputs: Sequence[Any] = model.run(None, case.inputs)
     else:
         call = prepare_onnxruntime(case)
         outputs = call()

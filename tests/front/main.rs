@@ -7,3 +7,4 @@ mod api;
 mod commands;
 mod failures;
 mod sandbox;
+mod shipping;
