@@ -52,3 +52,22 @@ fn sleeping_workers_are_woken() {
         std::thread::sleep(pause);
     }
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn workers_follow_the_callers_floating_point_mode() {
+    const DEFAULT: u32 = 0x1f80;
+    const FLUSH_TO_ZERO: u32 = DEFAULT | 0x8000;
+    let (pool, barrier) = (Pool::new(2), Barrier::new(2));
+    for mode in [DEFAULT, FLUSH_TO_ZERO, DEFAULT] {
+        // SAFETY: this test does no floating-point arithmetic, and ends in the default mode.
+        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &mode) };
+        let found = [0, 0].map(AtomicU32::new);
+        for_each(&pool, 2, 2, &|_, worker| {
+            // SAFETY: this only writes the worker's own word.
+            unsafe { std::arch::asm!("stmxcsr [{}]", in(reg) found[worker].as_ptr()) };
+            barrier.wait();
+        });
+        assert_eq!(found.map(AtomicU32::into_inner), [mode; 2]);
+    }
+}

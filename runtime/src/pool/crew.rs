@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::float_mode::FloatMode;
 use super::lane::{Lane, Share};
 use crate::abi::Task;
 
@@ -44,6 +45,7 @@ impl Job {
         Portion {
             task: self.task,
             arguments: self.arguments,
+            mode: FloatMode::current(),
             units: (tasks.end - tasks.start).min(Share::UNITS.into()) as u8,
             tasks,
         }
@@ -62,6 +64,7 @@ fn part(whole: &Range<i64>, chosen: Range<usize>, count: usize) -> Range<i64> {
 struct Portion {
     task: Task,
     arguments: *const c_void,
+    mode: FloatMode,
     tasks: Range<i64>,
     units: u8,
 }
@@ -201,6 +204,8 @@ impl Office {
                 let units = units.start.into()..units.end.into();
                 done += units.len();
                 let tasks = part(&portion.tasks, units, portion.units.into());
+                // SAFETY: a worker's own code uses no floats, and the caller has this mode already.
+                unsafe { portion.mode.adopt() };
                 // SAFETY: `try_run`'s caller vouched for the task. These tasks were claimed once, and
                 // only the job's own workers are told its round.
                 unsafe { (portion.task)(portion.arguments, tasks.start, tasks.end, worker as i64) };

@@ -1,6 +1,7 @@
 //! Threads for kernels.
 
 mod crew;
+mod float_mode;
 mod lane;
 
 use std::ffi::c_void;
