@@ -5,12 +5,14 @@
 #![deny(unsafe_code)]
 
 mod attribute;
+mod contrib;
 mod element;
 mod error;
 mod files;
 mod import;
 mod inputs;
 mod limits;
+mod ml;
 mod model;
 mod node;
 mod ops;

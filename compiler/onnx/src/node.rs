@@ -12,7 +12,7 @@ use crate::import::Importer;
 use crate::proto::{AttributeProto, GraphProto, NodeProto, TensorProto};
 use crate::scope::Scope;
 use crate::value::{Outputs, Typed, Value};
-use crate::{Error, tensor};
+use crate::{Error, table, tensor};
 
 /// A node with its operands.
 ///
@@ -109,6 +109,11 @@ impl<'g> Node<'g> {
             .output
             .get(position)
             .is_some_and(|name| !name.is_empty())
+    }
+
+    /// The name of an output, which is empty if it is not listed.
+    pub fn output_name(&self, position: usize) -> &'g str {
+        self.proto.output.get(position).map_or("", String::as_str)
     }
 
     /// Whether this input is given.
@@ -241,6 +246,37 @@ impl<'g> Node<'g> {
     /// Accepts an attribute that cannot change the result.
     pub fn ignore(&self, name: &str) {
         self.raw_attr(name);
+    }
+
+    /// Accepts an integer attribute only with its default value.
+    pub fn expect_default(&self, name: &str, default: i64) -> Result<()> {
+        match self.attr_or(name, default)? {
+            value if value == default => Ok(()),
+            value => Err(unsupported!(
+                "the attribute `{name}` is not supported with the value {value}"
+            )),
+        }
+    }
+
+    /// The first output of a standard operator that has this node's attributes and these inputs.
+    pub fn as_standard(&self, name: &str, opset: i64, inputs: Vec<Value<'g>>) -> Result<Value<'g>> {
+        let translate = table::find(table::STANDARD_DOMAIN, name, opset)
+            .ok_or_else(|| invalid!("opset {opset} has no {name}"))?;
+        let inner = Node {
+            scope: self.scope.clone(),
+            proto: self.proto,
+            inputs: inputs
+                .into_iter()
+                .map(|input| (input, Cell::new(false)))
+                .collect(),
+            attributes: self.attributes.clone(),
+            moved: Cell::new(None),
+        };
+        let first = translate(&inner)?.0.swap_remove(0);
+        for (own, lent) in self.attributes.iter().zip(&inner.attributes) {
+            own.2.set(lent.2.get());
+        }
+        Ok(first)
     }
 
     fn raw_attr(&self, name: &str) -> Option<&'g AttributeProto> {

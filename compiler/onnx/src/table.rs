@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use crate::error::Result;
 use crate::node::Node;
-use crate::ops;
 use crate::value::Outputs;
+use crate::{contrib, ml, ops};
 
 /// Spells one node out with the graph builder.
 pub type Translate = for<'g> fn(&Node<'g>) -> Result<Outputs<'g>>;
@@ -56,6 +56,16 @@ const DOMAINS: &[Domain] = &[
         name: "ai.onnx.preview",
         newest: 1,
         tables: ops::PREVIEW,
+    },
+    Domain {
+        name: "ai.onnx.ml",
+        newest: 5,
+        tables: ml::TABLES,
+    },
+    Domain {
+        name: "com.microsoft",
+        newest: 1,
+        tables: contrib::TABLES,
     },
 ];
 

@@ -63,6 +63,7 @@ pub const STANDARD: &[&[Import]] = &[
     slice::ROWS,
     source::ROWS,
     window::ROWS,
+    crate::contrib::STANDARD_ROWS,
 ];
 
 pub const PREVIEW: &[&[Import]] = &[attention::PREVIEW_ROWS];

@@ -1,0 +1,183 @@
+//! Weights of a few bits each, with one scale for each block.
+//!
+//! Unpacking is written as maps and views, which kernels apply as they read, so weights stay packed.
+
+use crate::ops::prelude::*;
+use crate::ops::quantize::Quantized;
+
+pub const ROWS: &[Import] = &[
+    Import::since(1, "MatMulNBits", matmul)
+        .limited("no `g_idx`; computes in floats at every `accuracy_level`"),
+    Import::since(1, "GatherBlockQuantized", gather),
+];
+
+fn bits(node: &Node<'_>) -> Result<usize> {
+    match node.attr_or("bits", 4)? {
+        bits @ (2 | 4 | 8) => Ok(bits),
+        bits => Err(unsupported!(
+            "weights must have 2, 4 or 8 bits, found {bits}"
+        )),
+    }
+}
+
+/// The first `count` codes in the bytes along the last axis. A byte's lowest bits come first.
+fn unpack(bytes: Tensor<'_>, bits: usize, count: impl Into<Dim>) -> Result<Tensor<'_>> {
+    ensure!(
+        bytes.dtype() == DType::U8,
+        "packed weights must be u8, found {}",
+        bytes.dtype()
+    );
+    let (last, shifts) = (
+        bytes.axis(-1)?,
+        bytes.builder().iota(8 / bits, DType::I32) * bits,
+    );
+    // Spreading the bytes before anything else makes a result too large for constant folding.
+    let codes = bytes
+        .repeated(last + 1, shifts.dim(0))
+        .to_i32()
+        .shift_right(shifts)
+        .bitwise_and((1 << bits) - 1);
+    Ok(codes.merged(last..last + 2).narrow(-1, 0, count))
+}
+
+/// Repeats each parameter along `axis` for the `size` elements of its block, up to `count` in all.
+fn spread<'g>(parameters: Tensor<'g>, axis: usize, size: usize, count: &Dim) -> Tensor<'g> {
+    let blocks = parameters.with_extent(axis as i64, &count.ceil_div(size));
+    blocks
+        .repeated(axis + 1, size.into())
+        .merged(axis..axis + 2)
+        .narrow(axis as i64, 0, count)
+}
+
+/// The zero point that is meant where none is given.
+fn middle<'g>(node: &Node<'g>, bits: usize) -> Tensor<'g> {
+    node.builder().constant(1 << (bits - 1))
+}
+
+fn matmul<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    // It allows less precise arithmetic, and demands none.
+    node.ignore("accuracy_level");
+    node.expect_default("weight_prepacked", 0)?;
+    let ([x, bytes, scales], bits) = (node.inputs()?, bits(node)?);
+    let (depth, columns, size): (usize, usize, usize) =
+        (node.attr("K")?, node.attr("N")?, node.attr("block_size")?);
+    ensure!(
+        size.is_power_of_two() && size >= 8,
+        "the block size must be a power of two from 8 on, found {size}"
+    );
+    let blocks = depth.div_ceil(size);
+    let per_code = |parameters: Tensor<'g>| {
+        spread(
+            parameters.reshape([columns, blocks]),
+            1,
+            size,
+            &depth.into(),
+        )
+    };
+    let zero_point = match node.optional(3)? {
+        Some(points) if points.dtype().is_float() => per_code(points),
+        Some(points) => per_code(unpack(
+            points.reshape([columns, (blocks * bits).div_ceil(8)]),
+            bits,
+            blocks,
+        )?),
+        None => middle(node, bits),
+    };
+    let values = unpack(
+        bytes.reshape([columns, blocks * size * bits / 8]),
+        bits,
+        depth,
+    )?;
+    let weights = Quantized {
+        values,
+        scale: per_code(scales),
+        zero_point: Some(zero_point),
+    }
+    .dequantize();
+    let product = x
+        .wide()
+        .matmul(weights.transpose([1, 0]))
+        .plus_bias(node.optional(5)?.map(Tensor::wide), -1)?;
+    Ok(product.cast(x.dtype()).into())
+}
+
+fn gather<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
+    let (data, indices, scales, bits) = (
+        node.typed(0)?,
+        node.input(1)?.to_i64(),
+        node.input(2)?,
+        bits(node)?,
+    );
+    let (table, packed) = (numeric(data), data.element == DType::U8.into());
+    let (axis, blocked) = (
+        table.axis(node.attr_or("gather_axis", 0)?)?,
+        table.axis(node.attr_or("quantize_axis", 1)?)?,
+    );
+    ensure!(
+        scales.rank() == table.rank(),
+        "the scales must have the rank of the data"
+    );
+    ensure!(
+        !packed || bits == 8 || axis + 1 < table.rank(),
+        "the gathered axis must not be the packed one"
+    );
+    let (extent, size) = (
+        table.dim(axis as i64),
+        node.attr_or("block_size", 128_usize)?,
+    );
+    node.builder()
+        .require(&extent - 1, "the gathered axis is empty");
+    let size = if size == 0 {
+        MAX_EXTENT.min(i32::MAX.into()) as usize
+    } else {
+        size
+    };
+
+    let positions = (indices + &extent)
+        .select(indices.less(0), indices)
+        .flatten();
+    let mut values = table.gathered(axis, &[positions]);
+    if packed {
+        values = unpack(values, bits, table.dim(-1) * (8 / bits))?;
+    }
+    let chosen = |parameters: Tensor<'g>| {
+        parameters.gathered(
+            axis,
+            &[if axis == blocked {
+                positions / size
+            } else {
+                positions
+            }],
+        )
+    };
+    let per_code = |chosen: Tensor<'g>| {
+        let whole = axis == blocked || chosen.dim(blocked as i64) == 1;
+        if whole {
+            chosen
+        } else {
+            spread(chosen, blocked, size, &values.dim(blocked as i64))
+        }
+        .broadcast_to(values.shape())
+    };
+    let (scale, points) = (
+        chosen(scales),
+        node.has(3).then(|| node.typed(3)).transpose()?,
+    );
+    let zero_point = match points.map(numeric).map(chosen) {
+        Some(points) if packed => Some(per_code(unpack(points, bits, scale.dim(-1))?)),
+        Some(points) => Some(per_code(points)),
+        None => packed.then(|| middle(node, bits)),
+    };
+    let rows = Quantized {
+        values,
+        scale: per_code(scale),
+        zero_point,
+    }
+    .dequantize();
+    let found = (positions.greater_equal(0) & positions.less(&extent)).along(axis, rows.rank());
+    Ok(rows
+        .select(found, 0)
+        .regrouped(axis..axis + 1, &indices.shape())
+        .cast(scales.dtype())
+        .into())
+}

@@ -1,0 +1,21 @@
+//! The domain com.microsoft: what ONNX Runtime's optimisers and quantisers write.
+
+mod attention;
+mod blocks;
+mod fused;
+mod grouped_attention;
+mod norm;
+mod quantized;
+
+pub use norm::STANDARD_ROWS;
+
+use crate::table::Import;
+
+pub const TABLES: &[&[Import]] = &[
+    attention::ROWS,
+    blocks::ROWS,
+    fused::ROWS,
+    grouped_attention::ROWS,
+    norm::ROWS,
+    quantized::ROWS,
+];
