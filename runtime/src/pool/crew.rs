@@ -15,8 +15,10 @@ use super::float_mode::FloatMode;
 use super::lane::{Lane, Share};
 use crate::abi::Task;
 
-/// After this long, a waiting thread offers its core to others between looks.
-const SPIN: Duration = Duration::from_micros(20);
+/// After this long, an idle worker offers its core to others between looks.
+const WORKER_SPIN: Duration = Duration::from_micros(20);
+/// The caller holds out longer: on a busy machine an offer costs it a whole time slice.
+const CALLER_SPIN: Duration = Duration::from_micros(500);
 /// After this long, an idle worker sleeps.
 const DOZE: Duration = Duration::from_micros(500);
 
@@ -151,7 +153,9 @@ impl Crew {
             }
         }
         let theirs = units - office.work(0, round, job.workers);
-        poll(Duration::MAX, || office.finished.0.load(Acquire) == theirs);
+        poll(CALLER_SPIN, Duration::MAX, || {
+            office.finished.0.load(Acquire) == theirs
+        });
         self.busy.store(false, Release);
         true
     }
@@ -176,7 +180,7 @@ impl Office {
         let mut round = 0;
         while !self.closing.load(SeqCst) {
             let called = || desk.lane.peek().round != round || self.closing.load(SeqCst);
-            if !poll(DOZE, called) {
+            if !poll(WORKER_SPIN, DOZE, called) {
                 desk.asleep.store(true, SeqCst);
                 if !called() {
                     thread::park();
@@ -215,8 +219,8 @@ impl Office {
     }
 }
 
-/// Waits without sleeping until `ready`, or returns `false` after `limit`.
-fn poll(limit: Duration, ready: impl Fn() -> bool) -> bool {
+/// Waits without sleeping until `ready`, or returns `false` after `limit`. Yields after `spin`.
+fn poll(spin: Duration, limit: Duration, ready: impl Fn() -> bool) -> bool {
     let mut start = None;
     loop {
         for _ in 0..64 {
@@ -229,7 +233,7 @@ fn poll(limit: Duration, ready: impl Fn() -> bool) -> bool {
         if waited > limit {
             return false;
         }
-        if waited > SPIN {
+        if waited > spin {
             thread::yield_now();
         }
     }
