@@ -10,15 +10,15 @@ use tensorlift_runtime::{Description, Extent, TensorInfo};
 
 use super::bench::count_operations;
 use super::flags::{ModelFlags, RunFlags};
-use super::job::{Job, Missing, borrow, model_file};
+use super::job::{Job, Missing, borrow};
 use super::progress::spinning;
 use crate::report::{printable, scaled, table};
 use crate::{Array, Session};
 
 /// Shows a model's signature, sizes and operation count, or the operators that are not supported
 ///
-/// Operations and scratch are those of one call on made-up inputs, with 1 for each dimension that
-/// is not fixed.
+/// Operations and scratch are those of one call: on a test folder's inputs, or on made-up ones with
+/// 1 for each dimension that is not fixed.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -98,7 +98,7 @@ impl Inspect {
             }
             Err(error) => row(
                 "operations",
-                format!("unknown, since a call{at} fails: {error}"),
+                format!("unknown{at}; choose sizes with --dim or --shape ({error})"),
             ),
         }
         Ok(write!(out, "{}", table("<<", &rows))?)
@@ -107,9 +107,11 @@ impl Inspect {
     fn measure(&self) -> Result<(Job, Session, Result<Cost>)> {
         let run = RunFlags {
             threads: Some(std::num::NonZeroUsize::MIN),
+            // A folder's inputs size the call, but leave the signature as it is.
+            dynamic: self.model.is_dir(),
             ..RunFlags::default()
         };
-        let job = Job::open(&model_file(&self.model), &self.flags, &run, Missing::MakeUp)?;
+        let job = Job::open(&self.model, &self.flags, &run, Missing::MakeUp)?;
         let mut session = job.session()?;
         let mut cost = || {
             let inputs = borrow(&job.data[0].inputs);

@@ -82,7 +82,10 @@ impl Profile {
                 format!("{gflops:.1}"),
                 percent(gflops, limits.peak_gflops * cores),
                 format!("{gbps:.1}"),
-                percent(gbps, limits.memory_gbps * cores),
+                match gbps > limits.memory_gbps * cores {
+                    true => "cached".into(),
+                    false => percent(gbps, limits.memory_gbps * cores),
+                },
                 nodes,
             ]
         };
@@ -167,23 +170,68 @@ pub fn median(samples: &[f64]) -> f64 {
         .1
 }
 
-/// As many names as fit a line, and how many more there are.
+/// As many names as fit a line, and how many more there are. Exporters name nodes like paths, so
+/// the folders that a name shares with the one before it are left out.
 fn abridged(names: &[String]) -> String {
-    const WIDTH: usize = 70;
-    let mut length = 0;
-    let fits = |name: &&String| {
-        length += name.len() + 2;
-        length <= WIDTH
-    };
-    let shown = names
-        .iter()
-        .take_while(fits)
-        .count()
-        .max(1)
-        .min(names.len());
-    let text = printable(&names[..shown].join(", "));
-    match names.len() - shown {
-        0 => text,
-        more => format!("{text} +{more}"),
+    const WIDTH: usize = 80;
+    let mut text = names.first().cloned().unwrap_or_default();
+    for (index, pair) in names.windows(2).enumerate() {
+        let mut folders = pair[1].rmatch_indices('/').map(|(at, _)| &pair[1][..=at]);
+        let shared = folders.find(|folder| pair[0].starts_with(folder));
+        let rest = &pair[1][shared.map_or(0, str::len)..];
+        if text.len() + rest.len() > WIDTH {
+            text += &format!(" +{}", names.len() - 1 - index);
+            break;
+        }
+        text += &format!(", {rest}");
+    }
+    printable(&text)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use expect_test::expect;
+
+    use super::*;
+
+    #[test]
+    fn a_row_adds_up_a_calls_runs_and_takes_the_median_of_calls() {
+        let event = |launch, microseconds, operations, traffic| Event {
+            launch,
+            start: Duration::ZERO,
+            duration: Duration::from_micros(microseconds),
+            threads: 1,
+            operations,
+            traffic,
+        };
+        let mut profile = Profile::default();
+        for time in [15, 900, 14] {
+            let product = event(0, time, 1_500_000, 75_000);
+            profile.add(vec![product.clone(), product, event(1, 10, 0, 800_000)]);
+        }
+        let launch = |kernel: &str, labels: &[&str]| LaunchInfo {
+            kernel: kernel.into(),
+            labels: labels.iter().map(|&label| label.into()).collect(),
+        };
+        let launches = [
+            launch("product", &["/a/b/MatMul", "/a/b/Add", "/a/c/Relu"]),
+            launch("map", &["copy", &"long".repeat(30), "next"]),
+        ];
+        let limits = Limits {
+            peak_gflops: 200.0,
+            cache_gbps: 100.0,
+            memory_gbps: 50.0,
+        };
+        expect![[r"
+            kernel   runs    us   share  GFLOP/s  of peak  GB/s  of memory  nodes
+            product     2  30.0   75.0%    100.0      50%   5.0        10%  /a/b/MatMul, Add, c/Relu
+            map         1  10.0   25.0%      0.0       0%  80.0     cached  copy +2
+            all         3  40.0  100.0%     75.0      38%  23.8        48%
+
+            One core peaks at 200 GFLOP/s, and reads 100 GB/s from its L2 cache and 50 GB/s from memory.
+        "]]
+        .assert_eq(&profile.table(&launches, limits));
     }
 }

@@ -55,7 +55,8 @@ fn files_that_are_not_models() {
         error: invalid model: `cut.onnx`: the file is truncated, or is not ONNX
         $ inspect test_data_set_0
         error: cannot read `test_data_set_0/model.onnx`: No such file or directory (os error 2)
-    "#]].assert_eq(&transcript(&sandbox, &commands));
+    "#]]
+    .assert_eq(&transcript(&sandbox, &commands));
 }
 
 #[test]
@@ -225,7 +226,8 @@ fn unsupported_operators_are_listed_together() {
         error: unsupported model: 2 operators are not supported
           Rulu (ai.onnx, opset 18) at `relu`
           Tonh (ai.onnx, opset 18) at `tanh`
-    "#]].assert_eq(&message);
+    "#]]
+    .assert_eq(&message);
     assert_eq!(sandbox.refusal("inspect odd.onnx"), message);
 }
 
