@@ -61,6 +61,11 @@ def silero_vad() -> Client:
     return lambda: silero_vad.load_silero_vad(onnx=True), listen
 
 
+# How far probabilities may differ. On files of a few bytes, Magika's model is ill-conditioned in
+# float32: there ONNX Runtime is 3e-3 from the float64 result, and the batch size moves it by 1e-3.
+TOLERANCES = {magika: 5e-3, silero_vad: 1e-4}
+
+
 class Run(NamedTuple):
     seconds: float
     start_seconds: float
@@ -86,21 +91,21 @@ def main() -> int:
     print("| client | onnxruntime, s | tensorlift, s | speed-up | decisions | probabilities |")
     print("| --- | ---: | ---: | ---: | --- | --- |")
     agreed = True
-    for client in magika, silero_vad:
+    for client, tolerance in TOLERANCES.items():
         runs: dict[str, list[Run]] = {"onnxruntime": [], "tensorlift.ort": []}
         for runtime in list(runs) * rounds:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 runs[runtime].append(process.submit(measure, client, runtime).result())
         theirs, ours = map(min, runs.values())
         equal = theirs.answers[0] == ours.answers[0]
-        gap = np.abs(np.subtract(theirs.answers[1], ours.answers[1])).max()
-        agreed &= equal and bool(gap < 1e-4)
+        gaps = np.abs(np.subtract(theirs.answers[1], ours.answers[1]))
+        agreed &= equal and bool(gaps.max() < tolerance)
         cells = [
             client.__name__,
             *(f"{run.seconds:.3f} ({run.start_seconds:.3f} to start)" for run in (theirs, ours)),
             f"{theirs.seconds / ours.seconds:.2f}x",
             f"{len(ours.answers[0])}, {'equal' if equal else 'DIFFERENT'}",
-            f"within {gap:.0e}",
+            f"within {gaps.max():.0e}, median {np.median(gaps):.0e}",
         ]
         print("|", " | ".join(cells), "|", flush=True)
     return 0 if agreed else 1
