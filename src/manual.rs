@@ -5,3 +5,9 @@ mod readme {}
 
 #[doc = include_str!("../docs/rust.md")]
 mod rust {}
+
+#[doc = include_str!("../docs/builder.md")]
+mod builder {}
+
+#[doc = include_str!("../docs/training.md")]
+mod training {}

@@ -76,6 +76,11 @@ def test_links_and_paths_lead_somewhere(page):
         assert (ROOT / path).exists(), path
 
 
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES if f"]({page})" not in readme] == ["README.md"]
+
+
 def test_the_examples_in_the_help_run(command, tmp_path):
     shutil.copytree(ROOT / "examples/shapes", tmp_path, dirs_exist_ok=True)
     for name in [], ["compile"], ["run"], ["check"], ["bench"], ["inspect"], ["completions"]:

@@ -95,9 +95,7 @@ def fit_rounded(samples: Samples, degree: int, precision: int) -> list[Real]:
     return coefficients
 
 
-def fit_reported(
-    name: str, samples: Samples, degree: int, precision: int
-) -> list[Real]:
+def fit_reported(name: str, samples: Samples, degree: int, precision: int) -> list[Real]:
     # Higher terms cannot make up for a lower one across zero, and long polynomials gain little.
     if samples[0][0] < 0 or precision == DOUBLE:
         coefficients = [rounded(value, precision) for value in minimax(samples, degree)]
@@ -216,9 +214,7 @@ def item(doc: str, lines: Sequence[str]) -> str:
     return "\n".join([f"/// {doc}", "#[rustfmt::skip]", *lines])
 
 
-def constant(
-    name: str, doc: str, single: Sequence[Real], double: Sequence[Real]
-) -> str:
+def constant(name: str, doc: str, single: Sequence[Real], double: Sequence[Real]) -> str:
     fields = [array("single: ", single, SINGLE), array("double: ", double, DOUBLE)]
     return item(doc, [f"pub const {name}: Terms = Terms {{", *fields, "};"])
 
@@ -237,9 +233,7 @@ def erf_piece(centre: Real, reach: Real, degree: int) -> list[Real]:
     """The polynomial for `erf(centre + x)`. The first piece has no constant term."""
     name = f"erf near {float(centre)}"
     if centre == 0:
-        samples = sample(
-            lambda x: mp.erf(x) / x, lambda x: x / mp.erf(x), centre, reach, 64
-        )
+        samples = sample(lambda x: mp.erf(x) / x, lambda x: x / mp.erf(x), centre, reach, 64)
         return [Real(0), *fit_reported(name, samples, degree - 1, SINGLE)]
     samples = sample(
         lambda x: mp.erf(centre + x),
@@ -267,9 +261,7 @@ def pieces_of(value: Real, widths: Sequence[int]) -> list[Real]:
     return pieces
 
 
-def split(
-    name: str, doc: str, value: Real, single: list[int], double: list[int]
-) -> str:
+def split(name: str, doc: str, value: Real, single: list[int], double: list[int]) -> str:
     return constant(name, doc, pieces_of(value, single), pieces_of(value, double))
 
 
@@ -278,19 +270,14 @@ def octave() -> str:
         [rounded(2 ** (Real(step) / count), precision) for step in range(count)]
         for count, precision in ((16, SINGLE), (8, DOUBLE))
     )
-    return constant(
-        "OCTAVE", "`2^x` at even steps from 0 to 1, filling 512 bits.", single, double
-    )
+    return constant("OCTAVE", "`2^x` at even steps from 0 to 1, filling 512 bits.", single, double)
 
 
 def two_over_pi() -> str:
     count = 20
     with mp.workprec(64 * count + 64):
         bits = int(mp.ldexp(2 / mp.pi, 64 * (count - 1)))
-    words = (
-        f"{bits >> 64 * index & (1 << 64) - 1:#018x}"
-        for index in reversed(range(count))
-    )
+    words = (f"{bits >> 64 * index & (1 << 64) - 1:#018x}" for index in reversed(range(count)))
     head = f"pub const TWO_OVER_PI: &[u64; {count}] ="
     body = listed("", list(words)).removesuffix(",") + ";"
     return item("The bits of `2 / pi`, from one word before the point.", [head, body])
@@ -317,9 +304,7 @@ def main() -> None:
             [33, 20, 33, 53],
         ),
         split("HALF_PI", f"`pi / 2`, {whole}", mp.pi / 2, [SINGLE] * 3, [DOUBLE] * 3),
-        split(
-            "TWO_THIRDS", f"`2 / 3`, {whole}", Real(2) / 3, [SINGLE] * 2, [DOUBLE] * 2
-        ),
+        split("TWO_THIRDS", f"`2 / 3`, {whole}", Real(2) / 3, [SINGLE] * 2, [DOUBLE] * 2),
         two_over_pi(),
     ]
     path = Path(__file__).parent.parent / "src/math/coefficients.rs"
