@@ -1,6 +1,6 @@
 //! Branches and loops.
 
-use tensorlift_builder::Step;
+use tensorlift_builder::{Repeated, Step};
 
 use super::Sequence;
 use super::prelude::*;
@@ -233,109 +233,81 @@ fn stacked_outputs<'g>(
 }
 
 /// What a loop's body is assumed to do. Each translation of it may weaken the assumptions.
-struct LoopPlan<'g> {
+struct LoopPlan<'a, 'g> {
+    node: &'a Node<'g>,
     /// Whether the condition may turn false. Exporters write counted loops with one that does not.
     conditional: bool,
-    /// The carried values, then one sequence for each entry of `gathered`.
-    initial: Vec<Value<'g>>,
     forms: Vec<Form>,
-    /// The stacked outputs whose shape is not provably the same in each iteration. They are
-    /// gathered in sequences, and compared at the end.
-    gathered: Vec<usize>,
     stacked_forms: Vec<Form>,
+    /// The extents of each stacked output that are provably the same in each iteration.
+    steady: Vec<ItemType>,
 }
 
-impl<'g> LoopPlan<'g> {
-    fn step(
-        &mut self,
-        node: &Node<'g>,
-        counter: &Dim,
-        tensors: &[Tensor<'g>],
-    ) -> Result<Step<'g>, Abort> {
-        let (builder, body, flags) = (
-            node.builder(),
-            node.attr("body")?,
-            usize::from(self.conditional),
-        );
+/// Replaces the outputs to stack, or gives the body up.
+type Collect<'a, 'g> = &'a dyn Fn(&[ItemType], Vec<Tensor<'g>>) -> Result<Vec<Tensor<'g>>, Abort>;
+
+impl<'g> LoopPlan<'_, 'g> {
+    fn step(&mut self, counter: &Dim, tensors: &[Tensor<'g>], collect: Collect<'_, 'g>) -> Result<Step<'g>, Abort> {
+        let (node, flags) = (self.node, usize::from(self.conditional));
+        let (builder, body) = (node.builder(), node.attr("body")?);
         let inner = counter.as_symbol().map_or(0, |counter| counter.id());
         let carried = assemble(&tensors[flags..], &self.forms);
-        let (own, sequences) = carried.split_at(carried.len() - self.gathered.len());
-        let controls = [
-            as_declared(builder.constant_as(counter, DType::I64), body, 0),
-            as_declared(builder.constant(true), body, 1),
-        ];
-        let mut next = node.subgraph(body, [&controls, own].concat())?;
-        let mut stacked = stacked_outputs(&mut next, 1 + own.len(), &mut self.stacked_forms)?;
+        let controls = [as_declared(builder.constant_as(counter, DType::I64), body, 0), as_declared(builder.constant(true), body, 1)];
+        let mut next = node.subgraph(body, [&controls, &carried[..]].concat())?;
+        let stacked = stacked_outputs(&mut next, 1 + carried.len(), &mut self.stacked_forms)?;
         let proceed = next.remove(0).tensor()?.as_scalar();
-        for (&position, sequence) in self.gathered.iter().zip(sequences) {
-            next.push(sequence.sequence()?.appended(stacked[position])?.into());
-            stacked[position] = builder.constant(false);
-        }
-
         let forms = common_forms(&carried, &next, inner)?;
         // A loop with a limit and no first condition ignores the body's.
         let conditional = self.conditional || (node.has(1) && !is_true(proceed));
-        let mut holds = (&forms, conditional) == (&self.forms, self.conditional);
-        (self.forms, self.conditional) = (forms, conditional);
-        for (position, &output) in stacked.iter().enumerate() {
-            if ItemType::of(output).before_symbol(inner) != ItemType::of(output) {
-                self.gathered.push(position);
-                self.initial.push(Sequence::of(Vec::new())?.into());
-                self.forms
-                    .push(Form::Ragged(ItemType::of(output).before_symbol(inner)));
-                holds = false;
-            }
-        }
-        if !holds {
+        if (&forms, conditional) != (&self.forms, self.conditional) {
+            (self.forms, self.conditional) = (forms, conditional);
             return Err(Abort::Retry);
         }
-        Ok(Step {
-            next: [&[proceed][..flags], &spell(builder, &next, &self.forms)].concat(),
-            stacked,
-        })
+        self.steady = stacked.iter().map(|&output| ItemType::of(output).before_symbol(inner)).collect();
+        let next = [&[proceed][..flags], &spell(builder, &next, &forms)].concat();
+        Ok(Step { next, stacked: collect(&self.steady, stacked)? })
+    }
+
+    /// The loop's results without its condition, unless the assumptions had to be weakened.
+    fn attempt(&mut self, limit: Option<Dim>, collect: Collect<'_, 'g>) -> Result<Option<Repeated<'g>>> {
+        let (builder, flags, mut relay) = (self.node.builder(), usize::from(self.conditional), Relay::default());
+        let start = [self.node.scalar(1)?.unwrap_or(builder.constant(true))];
+        let tensors = [&start[..flags], &spell(builder, &self.node.values_from(2), &self.forms)].concat();
+        builder.status()?;
+        let repeated = builder.repeat(limit, self.conditional, &tensors, &mut |counter, tensors| relay.pass(|| self.step(counter, tensors, collect)));
+        let repeated = relay.receive(builder, repeated)?;
+        Ok(repeated.map(|mut repeated| Repeated { last: repeated.last.split_off(flags), ..repeated }))
+    }
+
+    /// The shapes that the first iteration gives the stacked outputs. Only what they need is computed.
+    fn measure(&mut self, limit: Option<&Dim>) -> Result<Option<Vec<Vec<Dim>>>> {
+        let (builder, once) = (self.node.builder(), limit.map_or(Dim::ONE, |limit| limit.minimum(1)));
+        let shapes: Collect = &|_, outputs| Ok(outputs.iter().map(|output| builder.dims(DType::I64, &output.shape())).collect());
+        let measured = self.attempt(Some(once), shapes)?;
+        Ok(measured.map(|measured| self.steady.iter().zip(measured.stacked).map(|(ty, shapes)| ty.shared_shape(shapes, None)).collect()))
     }
 }
 
 fn general_loop<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let (builder, initial) = (node.builder(), node.values_from(2));
-    let limit = node
-        .scalar(0)?
-        .map(Tensor::to_dims)
-        .transpose()?
-        .and_then(|mut dims| dims.pop());
-    let start = node.scalar(1)?.unwrap_or(builder.constant(true));
+    let limit = node.scalar(0)?.map(Tensor::to_dims).transpose()?.and_then(|mut dims| dims.pop());
+    let initial = node.values_from(2);
     let mut plan = LoopPlan {
-        conditional: limit.is_none() || !is_true(start),
+        node,
+        conditional: limit.is_none() || node.scalar(1)?.is_some_and(|start| !is_true(start)),
         forms: common_forms(&initial, &initial, u32::MAX)?,
-        initial,
-        gathered: Vec::new(),
         stacked_forms: Vec::new(),
+        steady: Vec::new(),
     };
     loop {
-        let (mut relay, flags) = (Relay::default(), usize::from(plan.conditional));
-        let tensors = [
-            &[start][..flags],
-            &spell(builder, &plan.initial, &plan.forms),
-        ]
-        .concat();
-        builder.status()?;
-        let repeated = builder.repeat(
-            limit.clone(),
-            plan.conditional,
-            &tensors,
-            &mut |counter, tensors| relay.pass(|| plan.step(node, counter, tensors)),
-        );
-        let Some(mut repeated) = relay.receive(builder, repeated)? else {
-            continue;
+        let measured = if plan.steady.iter().all(ItemType::is_complete) { None } else { plan.measure(limit.as_ref())? };
+        let collect: Collect = &|steady, outputs| match &measured {
+            Some(shapes) => Ok(outputs.iter().zip(shapes).map(|(output, shape)| output.with_shape(shape)).collect()),
+            None if steady.iter().all(ItemType::is_complete) => Ok(outputs),
+            None => Err(Abort::Retry),
         };
-        let mut last = assemble(&repeated.last[flags..], &plan.forms);
-        let sequences = last.split_off(last.len() - plan.gathered.len());
-        for (&position, sequence) in plan.gathered.iter().zip(sequences) {
-            repeated.stacked[position] = sequence.sequence()?.joined(builder, 0, true)?;
+        if let Some(Repeated { last, stacked, .. }) = plan.attempt(limit.clone(), collect)? {
+            return Ok(Outputs([assemble(&last, &plan.forms), assemble(&stacked, &plan.stacked_forms)].concat()));
         }
-        return Ok(Outputs(
-            [last, assemble(&repeated.stacked, &plan.stacked_forms)].concat(),
-        ));
     }
 }
 
@@ -360,15 +332,9 @@ fn scan<'g>(
             relay.pass(|| {
                 let mut outputs = body(assemble(&[carried, items].concat(), &forms))?;
                 let stacked = stacked_outputs(&mut outputs, carried.len(), &mut stacked_forms)?;
-                Ok(Step {
-                    next: tensors(
-                        &outputs
-                            .iter()
-                            .map(Value::typed)
-                            .collect::<Result<Vec<_>>>()?,
-                    ),
-                    stacked,
-                })
+                // Unlike a `Loop`, a `Scan` must keep the shapes of what it carries.
+            let kept = |(next, old): (&Value<'g>, &Tensor<'g>)| Ok(next.typed()?.tensor.with_shape(&old.shape()));
+            Ok(Step { next: outputs.iter().zip(carried).map(kept).collect::<Result<_>>()?, stacked })
             })
         },
     );

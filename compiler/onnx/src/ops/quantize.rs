@@ -1,5 +1,7 @@
 //! Quantised tensors, and products of them in integers.
 
+use tensorlift_builder::Operand;
+
 use super::cast::Conversion;
 use super::prelude::*;
 use super::window::{convolution_settings, spatial_shape};
@@ -36,9 +38,7 @@ impl<'g> Quantized<'g> {
         let place = |parameter: Tensor<'g>| -> Result<Tensor<'g>> {
             Ok(match parameter.rank() {
                 _ if parameter.element_count() == 1 => parameter.as_scalar(),
-                1 if values.rank() > 1 => parameter
-                    .with_shape(&[values.dim(axis)])
-                    .along(values.axis(axis)?, values.rank()),
+                1 if values.rank() > 1 => parameter.along(values.axis(axis)?, values.rank()),
                 _ => parameter,
             })
         };
@@ -316,12 +316,9 @@ pub fn requantize<'g>(
             element,
         });
     }
-    Ok(conversion.apply(
-        parameters
-            .zero_point
-            .map_or(scaled, |point| scaled + point.cast(precision)),
-        element,
-    ))
+    // Even a zero point of 0 changes a negative zero.
+    let offset = zero_point.map(|_| parameters.zero_point.map_or(0.into(), |point| Operand::from(point.cast(precision))));
+    Ok(conversion.apply(offset.map_or(scaled, |offset| scaled + offset), element))
 }
 
 /// Repeats each parameter over its block, if the node has a `block_size`.

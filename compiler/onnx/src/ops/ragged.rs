@@ -45,6 +45,32 @@ impl ItemType {
         Ok(common)
     }
 
+    pub fn is_complete(&self) -> bool {
+ self.extents.iter().all(Option::is_some)
+}
+
+    /// The shape that the rows of `shapes` must share on each axis but `free`. Without rows, unknown extents are 0.
+    pub fn shared_shape(&self, shapes: Tensor<'_>, free: Option<usize>) -> Vec<Dim> {
+        let builder = shapes.builder();
+        let unknown = |&axis: &usize| Some(axis) != free && self.extents[axis].is_none();
+        let mut shape: Vec<Dim> = self.extents
+            .iter()
+            .map(|known| known.clone().unwrap_or_default())
+            .collect();
+        for axis in (0..shape.len()).filter(unknown) {
+            let extents = shapes.gather(axis, 1);
+            shape[axis] = extents
+                .reduce_max(..)
+                .maximum(0)
+                .bind("extent", 0, MAX_EXTENT);
+            builder.assert(
+                extents.equal(&shape[axis]),
+                "the tensors' shapes must agree",
+            );
+        }
+        shape
+    }
+
     /// Forgets the extents that mention a symbol with this id or a later one.
     pub fn before_symbol(mut self, id: u32) -> ItemType {
         for extent in &mut self.extents {
@@ -235,35 +261,11 @@ impl<'g> Ragged<'g> {
         })
     }
 
-    /// The shape of the first item, which the others must share on each axis but `free`.
-    fn shared_shape(&self, free: Option<usize>) -> Vec<Dim> {
-        let builder = self.elements.builder();
-        let unknown = |&axis: &usize| Some(axis) != free && self.ty.extents[axis].is_none();
-        let mut shape: Vec<Dim> = self
-            .ty
-            .extents
-            .iter()
-            .map(|known| known.clone().unwrap_or_default())
-            .collect();
-        for axis in (0..shape.len()).filter(unknown) {
-            let extents = self.shapes.gather(axis, 1);
-            shape[axis] = extents
-                .reduce_max(..)
-                .maximum(0)
-                .bind("extent", 0, MAX_EXTENT);
-            builder.assert(
-                extents.equal(&shape[axis]),
-                "the tensors' shapes must agree",
-            );
-        }
-        shape
-    }
-
     /// The items along a new first axis.
     pub fn stacked(&self) -> Result<Tensor<'g>> {
         Ok(self
             .elements
-            .reshape((self.length(), self.shared_shape(None)))
+            .reshape((self.length(), self.ty.shared_shape(self.shapes, None)))
             .ok()?)
     }
 
@@ -275,7 +277,7 @@ impl<'g> Ragged<'g> {
                 .move_axis(0, axis as i64)
                 .merged(axis..axis + 2));
         }
-        let (mut shape, sizes) = (self.shared_shape(Some(axis)), self.shapes.gather(axis, 1));
+        let (mut shape, sizes) = (self.ty.shared_shape(self.shapes, Some(axis)), self.shapes.gather(axis, 1));
         shape[axis] = sizes.reduce_sum(..).bind("extent", 0, MAX_EXTENT);
         let (outer, inner) = around(&shape, axis);
         Ok(self

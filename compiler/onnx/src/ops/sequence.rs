@@ -51,11 +51,6 @@ impl<'g> Sequence<'g> {
         Ok(Sequence::Listed(items.into()))
     }
 
-    pub fn appended(self, item: Tensor<'g>) -> Result<Self> {
-        let end = self.length();
-        self.spliced(&end, 0, &[item])
-    }
-
     /// The items along an axis of theirs, or along a new one.
     pub fn joined(&self, builder: &'g Builder, axis: i64, new_axis: bool) -> Result<Tensor<'g>> {
         Ok(match (self, new_axis) {
