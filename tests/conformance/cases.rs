@@ -1,4 +1,4 @@
-//! The stress cases in `tests/cases`.
+//! The stress cases in `tests/cases`, and the models that `export.py` writes from `models`.
 
 use std::io::{Write, stderr};
 use std::path::Path;
@@ -12,9 +12,20 @@ const TOLERANCE: Tolerance = Tolerance {
     absolute: 1e-5,
 };
 
+/// Each folder of test folders, and the least number that it must hold.
+const SUITES: [(&str, usize); 2] = [("tests/cases", 28), ("target/model-tests", 50)];
+
 fn check(engine: Engine) {
-    let cases = folders(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases"));
-    assert!(cases.len() >= 28, "found only {} cases", cases.len());
+    let mut cases = Vec::new();
+    for (suite, least) in SUITES {
+        let found = folders(&Path::new(env!("CARGO_MANIFEST_DIR")).join(suite));
+        assert!(
+            found.len() >= least,
+            "{suite} holds only {} folders; run scripts/setup",
+            found.len()
+        );
+        cases.extend(found);
+    }
     let outcomes = cases
         .iter()
         .map(|(name, folder)| (name, run(folder, engine, TOLERANCE)));

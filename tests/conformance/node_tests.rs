@@ -1,4 +1,4 @@
-//! ONNX's own node tests, as `export_node_tests.py` writes them.
+//! ONNX's own node tests, as `export.py` writes them.
 //!
 //! `TENSORLIFT_NODE_TESTS` names their folder. `TENSORLIFT_NODE_FILTER` keeps those whose name
 //! contains it, and `TENSORLIFT_NODE_ENGINE` is `interpreter` or a processor level.
@@ -12,7 +12,7 @@ use crate::folder::{Engine, Outcome, Tolerance, folders, run};
 const TOTAL: usize = 2228;
 
 /// How many pass as they are, and how many more with some inputs fixed. Raise these when more pass.
-const PASSING: [usize; 2] = [1962, 154];
+const PASSING: [usize; 2] = [1967, 154];
 
 /// The tests whose stored outputs no right implementation has to give, with the reason. A `*` stands
 /// for any text. They must still run, and give the right types and shapes.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensorlift_builder::{Builder, Graph};
+use tensorlift_builder::{Builder, Dim, Graph};
+use tensorlift_graph::Symbol;
 
 use crate::error::{Quoted, Result, invalid, unsupported};
 use crate::files::ExternalData;
@@ -31,6 +32,8 @@ pub struct Importer<'g> {
     pub translated: Cell<usize>,
     /// How many nodes have been given a generator of their own.
     pub generators: Cell<usize>,
+    /// The unknown extents of the model's inputs, which options can fix.
+    pub input_dims: RefCell<FxHashSet<Symbol>>,
     /// The integers behind each result of `DequantizeLinear`, so that products can use them.
     pub dequantized: RefCell<FxHashMap<tensorlift_graph::Value, Quantized<'g>>>,
     model: &'g Model,
@@ -206,6 +209,7 @@ fn build<'g>(builder: &'g Builder, model: &'g Model, options: &'g Options) -> Re
         external: ExternalData::beside(model.path.as_deref()),
         translated: Cell::new(0),
         generators: Cell::new(0),
+        input_dims: RefCell::default(),
         dequantized: RefCell::default(),
         model,
         functions: functions.collect(),
@@ -234,6 +238,11 @@ fn build<'g>(builder: &'g Builder, model: &'g Model, options: &'g Options) -> Re
             let typed = inputs
                 .declare(builder, input)
                 .map_err(|error| error.within(format_args!("input {}", Quoted(name))))?;
+            scope
+                .importer
+                .input_dims
+                .borrow_mut()
+                .extend(typed.tensor.shape().iter().flat_map(Dim::symbols));
             scope.define(name, typed.into())?;
         }
     }

@@ -30,3 +30,6 @@ pub use model::Model;
 pub use options::Options;
 pub use table::support_table;
 pub use tensor::{StoredTensor, read_tensor};
+
+#[cfg(test)]
+mod tests;

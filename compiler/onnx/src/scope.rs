@@ -295,6 +295,7 @@ impl<'g> Scope<'g> {
     /// Refuses a model in which `what` depends on the run through the value `name`, and names the
     /// options that would settle it.
     pub fn unsettled(&self, name: &str, what: &str) -> Error {
+        let input_dims = self.importer.input_dims.borrow();
         let (mut dims, mut inputs) = (BTreeSet::new(), BTreeSet::new());
         let (mut pending, mut seen) = (vec![(self, name)], FxHashSet::default());
         while let Some((scope, name)) = pending.pop() {
@@ -306,13 +307,19 @@ impl<'g> Scope<'g> {
                 continue;
             };
             let tensor = value.typed().ok().map(|typed| typed.tensor);
-            if let Some(known) = tensor.and_then(|tensor| tensor.as_dims()) {
-                dims.extend(
-                    known
+            let symbols = tensor.and_then(|tensor| {
+                Some(
+                    tensor
+                        .as_dims()?
                         .iter()
                         .flat_map(Dim::symbols)
-                        .map(|symbol| symbol.name().to_owned()),
-                );
+                        .collect::<Vec<_>>(),
+                )
+            });
+            if let Some(symbols) =
+                symbols.filter(|symbols| symbols.iter().all(|symbol| input_dims.contains(symbol)))
+            {
+                dims.extend(symbols.iter().map(|symbol| symbol.name().to_owned()));
             } else if tensor.is_some_and(|tensor| tensor.as_array().is_some()) {
                 continue;
             } else if let Some(source) = source {

@@ -247,12 +247,20 @@ struct LoopPlan<'a, 'g> {
 type Collect<'a, 'g> = &'a dyn Fn(&[ItemType], Vec<Tensor<'g>>) -> Result<Vec<Tensor<'g>>, Abort>;
 
 impl<'g> LoopPlan<'_, 'g> {
-    fn step(&mut self, counter: &Dim, tensors: &[Tensor<'g>], collect: Collect<'_, 'g>) -> Result<Step<'g>, Abort> {
+    fn step(
+        &mut self,
+        counter: &Dim,
+        tensors: &[Tensor<'g>],
+        collect: Collect<'_, 'g>,
+    ) -> Result<Step<'g>, Abort> {
         let (node, flags) = (self.node, usize::from(self.conditional));
         let (builder, body) = (node.builder(), node.attr("body")?);
         let inner = counter.as_symbol().map_or(0, |counter| counter.id());
         let carried = assemble(&tensors[flags..], &self.forms);
-        let controls = [as_declared(builder.constant_as(counter, DType::I64), body, 0), as_declared(builder.constant(true), body, 1)];
+        let controls = [
+            as_declared(builder.constant_as(counter, DType::I64), body, 0),
+            as_declared(builder.constant(true), body, 1),
+        ];
         let mut next = node.subgraph(body, [&controls, &carried[..]].concat())?;
         let stacked = stacked_outputs(&mut next, 1 + carried.len(), &mut self.stacked_forms)?;
         let proceed = next.remove(0).tensor()?.as_scalar();
@@ -263,33 +271,77 @@ impl<'g> LoopPlan<'_, 'g> {
             (self.forms, self.conditional) = (forms, conditional);
             return Err(Abort::Retry);
         }
-        self.steady = stacked.iter().map(|&output| ItemType::of(output).before_symbol(inner)).collect();
+        self.steady = stacked
+            .iter()
+            .map(|&output| ItemType::of(output).before_symbol(inner))
+            .collect();
         let next = [&[proceed][..flags], &spell(builder, &next, &forms)].concat();
-        Ok(Step { next, stacked: collect(&self.steady, stacked)? })
+        Ok(Step {
+            next,
+            stacked: collect(&self.steady, stacked)?,
+        })
     }
 
     /// The loop's results without its condition, unless the assumptions had to be weakened.
-    fn attempt(&mut self, limit: Option<Dim>, collect: Collect<'_, 'g>) -> Result<Option<Repeated<'g>>> {
-        let (builder, flags, mut relay) = (self.node.builder(), usize::from(self.conditional), Relay::default());
+    fn attempt(
+        &mut self,
+        limit: Option<Dim>,
+        collect: Collect<'_, 'g>,
+    ) -> Result<Option<Repeated<'g>>> {
+        let (builder, flags, mut relay) = (
+            self.node.builder(),
+            usize::from(self.conditional),
+            Relay::default(),
+        );
         let start = [self.node.scalar(1)?.unwrap_or(builder.constant(true))];
-        let tensors = [&start[..flags], &spell(builder, &self.node.values_from(2), &self.forms)].concat();
+        let tensors = [
+            &start[..flags],
+            &spell(builder, &self.node.values_from(2), &self.forms),
+        ]
+        .concat();
         builder.status()?;
-        let repeated = builder.repeat(limit, self.conditional, &tensors, &mut |counter, tensors| relay.pass(|| self.step(counter, tensors, collect)));
+        let repeated = builder.repeat(
+            limit,
+            self.conditional,
+            &tensors,
+            &mut |counter, tensors| relay.pass(|| self.step(counter, tensors, collect)),
+        );
         let repeated = relay.receive(builder, repeated)?;
-        Ok(repeated.map(|mut repeated| Repeated { last: repeated.last.split_off(flags), ..repeated }))
+        Ok(repeated.map(|mut repeated| Repeated {
+            last: repeated.last.split_off(flags),
+            ..repeated
+        }))
     }
 
     /// The shapes that the first iteration gives the stacked outputs. Only what they need is computed.
     fn measure(&mut self, limit: Option<&Dim>) -> Result<Option<Vec<Vec<Dim>>>> {
-        let (builder, once) = (self.node.builder(), limit.map_or(Dim::ONE, |limit| limit.minimum(1)));
-        let shapes: Collect = &|_, outputs| Ok(outputs.iter().map(|output| builder.dims(DType::I64, &output.shape())).collect());
+        let (builder, once) = (
+            self.node.builder(),
+            limit.map_or(Dim::ONE, |limit| limit.minimum(1)),
+        );
+        let shapes: Collect = &|_, outputs| {
+            Ok(outputs
+                .iter()
+                .map(|output| builder.dims(DType::I64, &output.shape()))
+                .collect())
+        };
         let measured = self.attempt(Some(once), shapes)?;
-        Ok(measured.map(|measured| self.steady.iter().zip(measured.stacked).map(|(ty, shapes)| ty.shared_shape(shapes, None)).collect()))
+        Ok(measured.map(|measured| {
+            self.steady
+                .iter()
+                .zip(measured.stacked)
+                .map(|(ty, shapes)| ty.shared_shape(shapes, None))
+                .collect()
+        }))
     }
 }
 
 fn general_loop<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let limit = node.scalar(0)?.map(Tensor::to_dims).transpose()?.and_then(|mut dims| dims.pop());
+    let limit = node
+        .scalar(0)?
+        .map(Tensor::to_dims)
+        .transpose()?
+        .and_then(|mut dims| dims.pop());
     let initial = node.values_from(2);
     let mut plan = LoopPlan {
         node,
@@ -299,14 +351,28 @@ fn general_loop<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
         steady: Vec::new(),
     };
     loop {
-        let measured = if plan.steady.iter().all(ItemType::is_complete) { None } else { plan.measure(limit.as_ref())? };
+        let measured = if plan.steady.iter().all(ItemType::is_complete) {
+            None
+        } else {
+            plan.measure(limit.as_ref())?
+        };
         let collect: Collect = &|steady, outputs| match &measured {
-            Some(shapes) => Ok(outputs.iter().zip(shapes).map(|(output, shape)| output.with_shape(shape)).collect()),
+            Some(shapes) => Ok(outputs
+                .iter()
+                .zip(shapes)
+                .map(|(output, shape)| output.with_shape(shape))
+                .collect()),
             None if steady.iter().all(ItemType::is_complete) => Ok(outputs),
             None => Err(Abort::Retry),
         };
         if let Some(Repeated { last, stacked, .. }) = plan.attempt(limit.clone(), collect)? {
-            return Ok(Outputs([assemble(&last, &plan.forms), assemble(&stacked, &plan.stacked_forms)].concat()));
+            return Ok(Outputs(
+                [
+                    assemble(&last, &plan.forms),
+                    assemble(&stacked, &plan.stacked_forms),
+                ]
+                .concat(),
+            ));
         }
     }
 }
@@ -333,8 +399,17 @@ fn scan<'g>(
                 let mut outputs = body(assemble(&[carried, items].concat(), &forms))?;
                 let stacked = stacked_outputs(&mut outputs, carried.len(), &mut stacked_forms)?;
                 // Unlike a `Loop`, a `Scan` must keep the shapes of what it carries.
-            let kept = |(next, old): (&Value<'g>, &Tensor<'g>)| Ok(next.typed()?.tensor.with_shape(&old.shape()));
-            Ok(Step { next: outputs.iter().zip(carried).map(kept).collect::<Result<_>>()?, stacked })
+                let kept = |(next, old): (&Value<'g>, &Tensor<'g>)| {
+                    Ok(next.typed()?.tensor.with_shape(&old.shape()))
+                };
+                Ok(Step {
+                    next: outputs
+                        .iter()
+                        .zip(carried)
+                        .map(kept)
+                        .collect::<Result<_>>()?,
+                    stacked,
+                })
             })
         },
     );

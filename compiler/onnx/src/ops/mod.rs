@@ -7,6 +7,7 @@ mod control;
 mod detection;
 mod einsum;
 mod elementwise;
+mod gguf;
 pub mod index;
 mod linear;
 mod linear_attention;
@@ -42,6 +43,7 @@ pub const STANDARD: &[&[Import]] = &[
     detection::ROWS,
     einsum::ROWS,
     elementwise::ROWS,
+    gguf::ROWS,
     index::ROWS,
     linear::ROWS,
     linear_attention::ROWS,

@@ -317,7 +317,11 @@ pub fn requantize<'g>(
         });
     }
     // Even a zero point of 0 changes a negative zero.
-    let offset = zero_point.map(|_| parameters.zero_point.map_or(0.into(), |point| Operand::from(point.cast(precision))));
+    let offset = zero_point.map(|_| {
+        parameters
+            .zero_point
+            .map_or(0.into(), |point| Operand::from(point.cast(precision)))
+    });
     Ok(conversion.apply(offset.map_or(scaled, |offset| scaled + offset), element))
 }
 

@@ -46,14 +46,15 @@ impl ItemType {
     }
 
     pub fn is_complete(&self) -> bool {
- self.extents.iter().all(Option::is_some)
-}
+        self.extents.iter().all(Option::is_some)
+    }
 
     /// The shape that the rows of `shapes` must share on each axis but `free`. Without rows, unknown extents are 0.
     pub fn shared_shape(&self, shapes: Tensor<'_>, free: Option<usize>) -> Vec<Dim> {
         let builder = shapes.builder();
         let unknown = |&axis: &usize| Some(axis) != free && self.extents[axis].is_none();
-        let mut shape: Vec<Dim> = self.extents
+        let mut shape: Vec<Dim> = self
+            .extents
             .iter()
             .map(|known| known.clone().unwrap_or_default())
             .collect();
@@ -277,7 +278,10 @@ impl<'g> Ragged<'g> {
                 .move_axis(0, axis as i64)
                 .merged(axis..axis + 2));
         }
-        let (mut shape, sizes) = (self.ty.shared_shape(self.shapes, Some(axis)), self.shapes.gather(axis, 1));
+        let (mut shape, sizes) = (
+            self.ty.shared_shape(self.shapes, Some(axis)),
+            self.shapes.gather(axis, 1),
+        );
         shape[axis] = sizes.reduce_sum(..).bind("extent", 0, MAX_EXTENT);
         let (outer, inner) = around(&shape, axis);
         Ok(self

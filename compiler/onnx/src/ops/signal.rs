@@ -37,9 +37,13 @@ struct Complex<'g>(Tensor<'g>, Option<Tensor<'g>>);
 impl<'g> Complex<'g> {
     /// Reads a last axis of extent 1 or 2.
     fn of(x: Tensor<'g>) -> Result<Self> {
-                let (parts, last) = (x.dim(-1), x.axis(-1)?);
-        x.builder().require((&parts - 1).minimum(-&parts + 2), "the last axis must have the extent 1 or 2");
-        let imaginary = (parts != 1).then(|| x.wide().pad_axis(last, 0, -parts + 2, 0).gather(1, -1));
+        let (parts, last) = (x.dim(-1), x.axis(-1)?);
+        x.builder().require(
+            (&parts - 1).minimum(-&parts + 2),
+            "the last axis must have the extent 1 or 2",
+        );
+        let imaginary =
+            (parts != 1).then(|| x.wide().pad_axis(last, 0, -parts + 2, 0).gather(1, -1));
         Ok(Complex(x.wide().gather(0, -1).ok()?, imaginary))
     }
 
