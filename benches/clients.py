@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 # Decisions, which must be equal, and the probabilities behind them, which must be close.
 Answers = tuple[list[Any], list[float]]
@@ -44,15 +45,19 @@ def magika() -> Client:
     return Magika, identify
 
 
+def minute_of_speech(rate: int) -> NDArray[np.float32]:
+    spoken = subprocess.check_output(["espeak-ng", "-m", "--stdout", SENTENCE * 16])
+    with wave.open(io.BytesIO(spoken)) as file:
+        samples = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 2**15
+        instants = np.arange(60 * rate) * file.getframerate() / rate
+    return np.asarray(np.interp(instants, np.arange(len(samples)), samples), np.float32)
+
+
 def silero_vad() -> Client:
     import silero_vad
     import torch
 
-    spoken = subprocess.check_output(["espeak-ng", "-m", "--stdout", SENTENCE * 16])
-    with wave.open(io.BytesIO(spoken)) as file:
-        samples = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 2**15
-        instants = np.arange(60 * 16000) * file.getframerate() / 16000
-    audio = torch.from_numpy(np.interp(instants, np.arange(len(samples)), samples)).float()
+    audio = torch.from_numpy(minute_of_speech(16000))
 
     def listen(client: Any) -> Answers:
         probabilities = client.audio_forward(audio, 16000)[0].tolist()

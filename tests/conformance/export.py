@@ -63,7 +63,9 @@ def draw(
     tensor = port.type.tensor_type
     shape = [int(settings.get(dim.dim_param, dim.dim_value)) for dim in tensor.shape.dim]
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    low, _, high = settings.get(port.name, "-2..2" if dtype.kind in "fi" else "0..1").partition("..")
+    low, _, high = settings.get(port.name, "-2..2" if dtype.kind in "fi" else "0..1").partition(
+        ".."
+    )
     if dtype.kind == "f":
         return np.asarray(rng.uniform(float(low), float(high or low), shape), dtype)
     return np.asarray(rng.integers(int(low), int(high or low), shape, endpoint=True), dtype)
@@ -87,7 +89,9 @@ def write_model_tests(folder: Path) -> None:
             settings = dict(pair.split("=") for pair in pairs)
             opsets = f'["" : {settings["opset"]}, "local" : 1]'
             try:
-                model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> g {text}")
+                model = onnx.parser.parse_model(
+                    f"<ir_version: 10, opset_import: {opsets}> g {text}"
+                )
                 write_folder(folder / name, model, data_sets(name, model, settings))
             except Exception as error:
                 error.add_note(f"in the model {name} of {path}")

@@ -12,7 +12,7 @@ use crate::folder::{Engine, Outcome, Tolerance, folders, run};
 const TOTAL: usize = 2228;
 
 /// How many pass as they are, and how many more with some inputs fixed. Raise these when more pass.
-const PASSING: [usize; 2] = [1967, 154];
+const PASSING: [usize; 2] = [1971, 154];
 
 /// The tests whose stored outputs no right implementation has to give, with the reason. A `*` stands
 /// for any text. They must still run, and give the right types and shapes.
