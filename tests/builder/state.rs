@@ -3,7 +3,9 @@
 use tensorlift::builder::{Adam, Builder, Optimizer, Sgd, Tensor, VariableOptions, trace_report};
 use tensorlift::{Array, DType, Function, Options};
 
-use crate::support::{Body, Engine, Feed, assert_close, build, numbers, reference, vector};
+use crate::support::{
+    Body, Engine, Feed, assert_close, build, check_against, numbers, reference, vector,
+};
 
 /// Runs a graph without inputs several times, and compares each run's scalar outputs.
 fn runs(expected: &[&[f64]], body: Body<'_>) {
@@ -325,16 +327,15 @@ fn weights_are_saved_and_loaded() {
 }
 
 #[test]
-fn a_long_chain_is_built_and_differentiated_without_recursion() {
-    let inputs = [Array::scalar(0f32)];
-    let graph = build(
-        &inputs,
+fn a_long_chain_is_differentiated_and_compiled_without_recursion() {
+    let expected = [100_001f32, 100_001.0].map(Array::scalar);
+    check_against(
+        &[Array::scalar(1f32)],
+        &expected,
         Feed::Sized,
-        body!(|_, x| (0..50_000).fold(x, |y, _| y + x).gradient(x)),
-    )
-    .unwrap();
-    assert_eq!(
-        tensorlift::interpret(graph, &Options::default(), &inputs).unwrap(),
-        [Array::scalar(50_001f32)]
+        body!(|_, x| {
+            let y = (0..100_000).fold(x, |y, _| y + x);
+            [y, y.gradient(x)]
+        }),
     );
 }
