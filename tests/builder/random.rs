@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 use tensorlift::builder::{Algorithm, Builder, Dim, Rng, Tensor};
-use tensorlift::{Array, DType, Graph};
+use tensorlift::{Array, DType, Graph, Pool};
 
 use crate::support::{Engine, Feed, assert_within, build, numbers, vector};
 
@@ -121,7 +121,12 @@ fn check_vectors(feed: Feed) {
             .map(|shape| serde_json::from_value(shape.clone()).unwrap())
             .unwrap_or_default();
         let model = Array::new(&shape, vec![false; shape.iter().product()]).unwrap();
-        for mut engine in Engine::both(&draw(case, &model, feed)) {
+        let mut engines = Engine::both(&draw(case, &model, feed));
+        if let Engine::Compiled(session) = &engines[1] {
+            let threaded = session.model().session_with(Pool::new(3)).unwrap();
+            engines.push(Engine::Compiled(Box::new(threaded)));
+        }
+        for mut engine in engines {
             let context = format!("case {number}, {}, {}", case["op"], engine.name());
             for call in case["calls"].as_array().unwrap() {
                 let outputs = engine.run(std::slice::from_ref(&model));
