@@ -2,7 +2,7 @@
 
 use target_lexicon::{Architecture, HOST, Triple};
 
-use crate::{Array, Cpu, Error, Result, Target, onnx};
+use crate::{Array, Cpu, Error, Precision, Result, Target, Weights, onnx};
 
 /// How to compile. By default nothing about the model is fixed, and the code is for this machine.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,10 @@ pub struct Options {
     pub target: Option<String>,
     /// The prefix of the C symbols. By default `model`.
     pub name: Option<String>,
+    /// The least precision in which products of `f32` may multiply.
+    pub precision: Precision,
+    /// How large weights of matrix products and embedding tables are stored.
+    pub weights: Weights,
 }
 
 impl Options {
@@ -61,6 +65,18 @@ impl Options {
         self
     }
 
+    /// Lets products, convolutions and attention multiply in this precision.
+    pub fn precision(mut self, precision: Precision) -> Options {
+        self.precision = precision;
+        self
+    }
+
+    /// Stores large weights of matrix products and embedding tables in this format.
+    pub fn weights(mut self, weights: Weights) -> Options {
+        self.weights = weights;
+        self
+    }
+
     pub(crate) fn triple(&self) -> Result<Option<Triple>> {
         let parse = |text: &String| {
             (text.parse()).map_err(|cause| Error::Options(format!("target `{text}`: {cause}")))
@@ -77,6 +93,29 @@ impl Options {
             (None, Architecture::Aarch64(_)) => Target::baseline(Cpu::Aarch64),
             (None, _) => Target::baseline(Cpu::X86V3),
         })
+    }
+}
+
+/// Reads a value for [`Options::precision`]: `f32` or `bf16`.
+pub fn parse_precision(text: &str) -> Result<Precision> {
+    match text {
+        "f32" => Ok(Precision::F32),
+        "bf16" => Ok(Precision::BF16),
+        _ => Err(Error::Options(format!(
+            "no precision is called `{text}`; there are f32 and bf16"
+        ))),
+    }
+}
+
+/// Reads a value for [`Options::weights`]: `exact`, `f16` or `int8`.
+pub fn parse_weights(text: &str) -> Result<Weights> {
+    match text {
+        "exact" => Ok(Weights::Exact),
+        "f16" => Ok(Weights::F16),
+        "int8" => Ok(Weights::Int8),
+        _ => Err(Error::Options(format!(
+            "no format of weights is called `{text}`; there are exact, f16 and int8"
+        ))),
     }
 }
 

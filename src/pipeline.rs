@@ -95,7 +95,8 @@ pub fn interpret<'a>(
 pub(crate) fn plan(graph: &Graph, options: &Options) -> Result<Program> {
     let simplified = tensorlift_passes::simplify(graph);
     let (target, threads) = (options.processor()?, simplified.values().len() / 16);
-    let plan = || tensorlift_passes::plan(&simplified, &target);
+    let narrowed = tensorlift_passes::narrow_weights(&simplified, options.weights, &target);
+    let plan = || tensorlift_passes::plan_with(&narrowed, &target, options.precision);
     Ok(in_parallel(threads, plan).map_err(tensorlift_codegen::Error::from)??)
 }
 

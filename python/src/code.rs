@@ -32,6 +32,8 @@ struct Settings {
     outputs: Vec<String>,
     seed: Option<u64>,
     cpu: String,
+    precision: String,
+    weights: String,
     name: String,
 }
 
@@ -39,6 +41,8 @@ impl Settings {
     fn into_options(self) -> PyResult<Options> {
         let mut options = Options::default().name(&self.name);
         options.cpu = tensorlift::parse_cpu(&self.cpu).map_err(raise)?;
+        options.precision = tensorlift::parse_precision(&self.precision).map_err(raise)?;
+        options.weights = tensorlift::parse_weights(&self.weights).map_err(raise)?;
         for (name, code, shape, bytes) in self.constants {
             let matches = |&dtype: &DType| files::numpy_type_code(dtype).as_ref() == Some(&code);
             let dtype = DType::ALL.iter().copied().find(matches).ok_or_else(|| {

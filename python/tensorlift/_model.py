@@ -85,6 +85,8 @@ def compile(
     outputs: Sequence[str] = (),
     threads: int | None = None,
     cpu: str = "native",
+    precision: str = "f32",
+    weights: str = "exact",
     seed: int | None = None,
     name: str = "model",
 ) -> Model:
@@ -98,6 +100,9 @@ def compile(
         outputs: The values to compute in place of the model's own outputs.
         threads: For each call. By default, the cores that the process may use.
         cpu: `native`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`.
+        precision: The least in which products may multiply: `f32` or `bf16`.
+        weights: How to store large weights of matrix products and embedding tables: `exact`,
+            `f16` or `int8`.
         seed: For the model's random operators.
         name: The prefix of the C symbols in what `Model.save` writes.
     """
@@ -112,6 +117,8 @@ def compile(
         "outputs": [outputs] if isinstance(outputs, str) else list(outputs),
         "seed": seed,
         "cpu": cpu,
+        "precision": precision,
+        "weights": weights,
         "name": name,
     }
     source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes)

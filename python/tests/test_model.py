@@ -165,6 +165,8 @@ def test_bad_models_and_options_raise(parse, shapes_path, tmp_path):
         tensorlift.load(shapes_path)
     for options, message in [
         ({"cpu": "z80"}, "z80"),
+        ({"precision": "f8"}, "f32 and bf16"),
+        ({"weights": "int3"}, "exact, f16 and int8"),
         ({"threads": 0}, "threads"),
         ({"dims": {"batch": -1}}, "batch"),
         ({"shapes": {"picture": [1]}}, "picture"),

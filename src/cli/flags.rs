@@ -8,7 +8,9 @@ use tensorlift_runtime::{Extent, TensorInfo};
 
 use super::feeds;
 use crate::files::literal;
-use crate::{DType, Options, Pool, onnx, parse_cpu};
+use crate::{
+    DType, Options, Pool, Precision, Weights, onnx, parse_cpu, parse_precision, parse_weights,
+};
 
 /// What to fix about an ONNX model before it is compiled.
 #[derive(Args, Clone, Default)]
@@ -18,6 +20,13 @@ pub struct ModelFlags {
     /// with any of +vnni, +bf16 and +dotprod
     #[arg(long)]
     pub cpu: Option<String>,
+    /// The least precision in which products may multiply: f32 (the default) or bf16
+    #[arg(long, value_parser = parse_precision)]
+    pub precision: Option<Precision>,
+    /// How to store large weights of matrix products and embedding tables: exact (the default), f16
+    /// or int8
+    #[arg(long, value_name = "FORMAT", value_parser = parse_weights)]
+    pub weights: Option<Weights>,
     /// Fixes a named dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     pub dims: Vec<(String, usize)>,
@@ -40,6 +49,8 @@ impl ModelFlags {
     pub fn options(&self, model: &onnx::Model) -> Result<Options> {
         let mut options = Options {
             cpu: parse_cpu(self.cpu.as_deref().unwrap_or("native"))?,
+            precision: self.precision.unwrap_or_default(),
+            weights: self.weights.unwrap_or_default(),
             ..Options::default()
         };
         let fixes = &mut options.import;
@@ -90,6 +101,8 @@ impl ModelFlags {
             ("--dim", !makes_up_inputs && !self.dims.is_empty()),
             ("--shape", !makes_up_inputs && !self.shapes.is_empty()),
             ("--cpu", self.cpu.is_some()),
+            ("--precision", self.precision.is_some()),
+            ("--weights", self.weights.is_some()),
             ("--const", !self.constants.is_empty()),
             ("--outputs", !self.outputs.is_empty()),
             ("--seed", self.seed.is_some()),

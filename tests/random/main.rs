@@ -9,6 +9,7 @@ mod generate;
 mod host;
 mod judge;
 mod noise;
+mod precision;
 mod shrink;
 mod subject;
 

@@ -8,7 +8,7 @@ use tensorlift_array::{Array, DType};
 use tensorlift_codegen::native_target;
 use tensorlift_graph::{Graph, Port, Type};
 use tensorlift_loops::{Cpu, Place, Program, Slot, Step, Target};
-use tensorlift_passes::{plan, simplify};
+use tensorlift_passes::{Precision, Weights, narrow_weights, plan_with, simplify};
 
 use crate::judge::{Outcome, interpret, outcomes};
 use crate::{emulator, host};
@@ -17,7 +17,9 @@ use crate::{emulator, host};
 pub struct Subject {
     pub name: &'static str,
     /// `None` for the interpreter on the simplified graph.
-    target: Option<Target>,
+    pub target: Option<Target>,
+    pub precision: Precision,
+    pub weights: Weights,
 }
 
 impl Subject {
@@ -54,7 +56,12 @@ impl Subject {
         };
         named
             .into_iter()
-            .map(|(name, target)| Subject { name, target })
+            .map(|(name, target)| Subject {
+                name,
+                target,
+                precision: Precision::F32,
+                weights: Weights::Exact,
+            })
             .filter(runs)
             .collect()
     }
@@ -71,7 +78,9 @@ impl Subject {
             simplified.verify().map_err(|error| error.0)?;
             return Ok(outcomes(interpret(&simplified, calls)));
         };
-        let mut program = plan(&simplified, &target).map_err(|error| error.to_string())?;
+        let narrowed = narrow_weights(&simplified, self.weights, &target);
+        let mut program =
+            plan_with(&narrowed, &target, self.precision).map_err(|error| error.to_string())?;
         let is_emulated = target.cpu == Cpu::Aarch64 && self.name != "native";
         let weights = if is_emulated {
             Vec::new()

@@ -3,9 +3,12 @@
 //! A task holds a few vectors of queries in the lanes. The softmax then needs no folds across lanes,
 //! keys and values are broadcast from where they lie, and the workspace does not grow with the sequence.
 
+mod pairs;
+
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
 use tensorlift_loops::{Register, Variable};
 
+use self::pairs::Pairs;
 use crate::cost::{cheapest, volume};
 use crate::generator::{Generator, Span};
 use crate::nest::Nest;
@@ -43,6 +46,8 @@ struct Rows {
     width: usize,
     /// A query's position in its block.
     lane: Dim,
+    /// Present if the products multiply in `bf16`.
+    pairs: Option<Pairs>,
 }
 
 impl Rows {
@@ -143,35 +148,49 @@ impl Attention {
                 .zip(&task)
                 .for_each(|(axis, position)| generator.bind(axis, position));
             let block = Span::whole(&self.query).block(&task[self.batch.len()], width);
-            let rows = Rows {
+            let mut rows = Rows {
                 queries,
                 weights,
                 outputs,
                 width,
                 lane: Dim::from(&self.query) - &block.start,
+                pairs: None,
             };
 
-            let value = generator.formula.cast(self.queries, F32);
-            let packed = Store {
-                buffer: queries,
-                at: rows.at(flat_position(&self.depth)),
-                value,
-            };
-            let spans: Vec<Span> = self
-                .depth
-                .iter()
-                .map(Span::whole)
-                .chain([block.clone()])
-                .collect();
-            Nest::writing(generator, &self.depth, packed, &self.query)
-                .padded()
-                .run(generator, &spans);
+            rows.pairs = self.pairs(
+                generator,
+                &rows,
+                &block,
+                &task[self.batch.len()],
+                block_keys,
+            );
+            if rows.pairs.is_none() {
+                self.pack_queries(generator, &rows, &block);
+            }
             generator.with_lanes(&block, width, &mut |generator| {
                 self.attend(generator, &rows, block_keys)
             });
             self.write_out(generator, &rows, block);
         });
         "attention"
+    }
+
+    fn pack_queries(&self, generator: &mut Generator, rows: &Rows, block: &Span) {
+        let value = generator.formula.cast(self.queries, F32);
+        let packed = Store {
+            buffer: rows.queries,
+            at: rows.at(flat_position(&self.depth)),
+            value,
+        };
+        let spans: Vec<Span> = self
+            .depth
+            .iter()
+            .map(Span::whole)
+            .chain([block.clone()])
+            .collect();
+        Nest::writing(generator, &self.depth, packed, &self.query)
+            .padded()
+            .run(generator, &spans);
     }
 
     /// Leaves the results for one block of queries in the workspace.
@@ -243,6 +262,10 @@ impl Attention {
             padded: true,
             lookahead: None,
         };
+        let tile = match &rows.pairs {
+            Some(pairs) => pairs.scoring(tile),
+            None => tile,
+        };
         generator.each_tile(keys, self.shape.rows, &mut |generator, first, count| {
             for (row, sum) in tile
                 .multiply(generator, first, count)
@@ -290,13 +313,20 @@ impl Attention {
         };
         let zero = generator.number(0.0, F32, generator.width());
         let added = generator.variable(zero);
-        generator.repeat(&keys.length, |generator, row| {
-            let score = generator.load(rows.weights, &rows.at(&row), F32);
+        let kept = |generator: &mut Generator, row: &Dim| {
+            let score = generator.load(rows.weights, &rows.at(row), F32);
             let weight = weight(generator, score);
-            let kept = guard(generator, weight);
-            generator.store(rows.weights, &rows.at(&row), kept);
             generator.update(added, Scalar::Add, &[weight]);
-        });
+            guard(generator, weight)
+        };
+        if rows.pairs.is_some() {
+            pairs::write_weights(generator, rows, &keys.length, &kept);
+        } else {
+            generator.repeat(&keys.length, |generator, row| {
+                let kept = kept(generator, &row);
+                generator.store(rows.weights, &rows.at(&row), kept);
+            });
+        }
         let decay = weight(generator, earlier_peak);
         let (earlier, added) = (generator.read(total), generator.read(added));
         let new = generator.map(Scalar::MulAdd, &[earlier, decay, added]);
@@ -328,6 +358,11 @@ impl Attention {
             depth,
             padded: true,
             lookahead: None,
+        };
+        let block = rows.pairs.as_ref().map(|pairs| (pairs, pairs.block(keys)));
+        let tile = match &block {
+            Some((pairs, block)) => pairs.weighing(generator, rows, block, tile),
+            None => tile,
         };
         generator.each_tile(features, self.shape.rows, &mut |generator, first, count| {
             for (row, sum) in tile

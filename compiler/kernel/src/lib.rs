@@ -12,6 +12,7 @@ mod packing;
 mod product;
 mod sort;
 mod winograd;
+mod words;
 
 use tensorlift_graph::{Dim, Monoid, Symbol};
 use tensorlift_loops::{Function, Target};
@@ -20,6 +21,16 @@ pub use cost::estimate;
 pub use formula::{Expr, Formula, Id, Position, extent};
 use generator::Generator;
 pub use packing::Packing;
+pub use words::byte_factors;
+
+/// The least precision in which products of `f32` may multiply. They always sum in `f32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    #[default]
+    F32,
+    /// Factors are rounded to `bf16` where the target then multiplies them faster.
+    BF16,
+}
 
 /// One element written for each index of `axes`. Equal kernels share their code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -84,7 +95,7 @@ pub enum Argument {
 }
 
 /// Generates the code of `kernel`.
-pub fn schedule(kernel: &Kernel, target: &Target) -> Schedule {
+pub fn schedule(kernel: &Kernel, target: &Target, precision: Precision) -> Schedule {
     let Kernel {
         formula,
         axes,
@@ -92,7 +103,7 @@ pub fn schedule(kernel: &Kernel, target: &Target) -> Schedule {
         action,
         constant,
     } = normalise::normalise(kernel.clone());
-    let mut generator = Generator::new(formula, &constant, *target);
+    let mut generator = Generator::new(formula, &constant, *target, precision);
     let work = cost::Work::of(&generator, &axes, &store);
     let name = if let Action::Sort { axis, descending } = &action {
         sort::generate(&mut generator, &axes, &store, axis, *descending)

@@ -1,6 +1,7 @@
 //! Rearranges constants at compile time into the order in which a kernel reads them.
 
-use tensorlift_graph::Array;
+use tensorlift_array::{bf16, f16};
+use tensorlift_graph::{Array, DType};
 
 /// An axis of the source: how many elements it has, and how far apart they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,8 +28,8 @@ pub(crate) enum Recoding {
     /// Cuts an `f32` panel into as many blocks as this matrix of `f32` bit patterns has columns,
     /// and gives one weighted sum of them for each of its rows.
     Mix(Vec<Vec<u32>>),
-    /// Puts the bytes of this many lines side by side in 32-bit words, widening them to fill each.
-    Interleave(usize),
+    /// Converts the elements to this type, and puts those of neighbouring lines side by side in 32-bit words.
+    Interleave(DType),
 }
 
 fn offsets(runs: &[Run]) -> Vec<i64> {
@@ -57,7 +58,9 @@ impl Packing {
         match &self.recoding {
             None => lines * line_bytes,
             Some(Recoding::Mix(matrix)) => lines / matrix[0].len() * matrix.len() * line_bytes,
-            Some(Recoding::Interleave(group)) => lines.div_ceil(*group) * self.width * 4,
+            Some(Recoding::Interleave(element)) => {
+                lines.div_ceil(4 / element.size()) * self.width * 4
+            }
         }
     }
 
@@ -104,9 +107,11 @@ impl Packing {
                     bytemuck::cast_slice(plain),
                     bytemuck::cast_slice_mut(panel),
                 ),
-                Recoding::Interleave(group) => {
-                    self.interleave(*group, source.dtype().is_signed(), plain, panel)
-                }
+                Recoding::Interleave(element) => self.interleave(
+                    [source.dtype(), *element],
+                    plain,
+                    bytemuck::cast_slice_mut(panel),
+                ),
             }
         }
     }
@@ -134,15 +139,32 @@ impl Packing {
         }
     }
 
-    fn interleave(&self, group: usize, signed: bool, plain: &[u8], panel: &mut [u8]) {
-        let size = 4 / group;
-        for (number, line) in plain.chunks_exact(self.width).enumerate() {
-            let words = panel[number / group * self.width * 4..].chunks_exact_mut(4);
-            for (&byte, word) in line.iter().zip(words) {
-                word[number % group * size] = byte;
-                if size == 2 && signed && byte > 127 {
-                    word[number % group * size + 1] = u8::MAX;
-                }
+    fn interleave(&self, dtypes: [DType; 2], plain: &[u8], words: &mut [u32]) {
+        let group = 4 / dtypes[1].size();
+        let rounded = |x: f32| bf16::from_f32(x).to_bits();
+        match dtypes {
+            [DType::F32, _] => self.fill_words(group, plain, words, rounded),
+            [DType::F16, _] => self.fill_words(group, plain, words, |x: f16| rounded(x.into())),
+            [DType::BF16, _] => self.fill_words(group, plain, words, |bits: u16| bits),
+            [DType::I8, DType::I16] => self.fill_words(group, plain, words, |x: i8| x as u16),
+            _ => self.fill_words(group, plain, words, |bits: u8| bits.into()),
+        }
+    }
+
+    fn fill_words<T: bytemuck::Pod>(
+        &self,
+        group: usize,
+        plain: &[u8],
+        words: &mut [u32],
+        convert: impl Fn(T) -> u16,
+    ) {
+        for (number, line) in bytemuck::cast_slice(plain)
+            .chunks_exact(self.width)
+            .enumerate()
+        {
+            let distance = number % group * 32 / group;
+            for (&element, word) in line.iter().zip(&mut words[number / group * self.width..]) {
+                *word |= u32::from(convert(element)) << distance;
             }
         }
     }

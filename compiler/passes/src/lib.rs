@@ -1,10 +1,11 @@
 //! Simplifies and fuses tensorlift graphs and plans their layouts and memory.
 #![forbid(unsafe_code)]
 
-mod simplify;
-
-pub use simplify::simplify;
-
 mod plan;
+mod simplify;
+mod weights;
 
-pub use plan::{PlanError, plan};
+pub use plan::{PlanError, plan, plan_with};
+pub use simplify::simplify;
+pub use tensorlift_kernel::Precision;
+pub use weights::{Weights, narrow_weights};

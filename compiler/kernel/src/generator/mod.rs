@@ -16,11 +16,12 @@ use tensorlift_loops::{
 use self::buffers::Buffer;
 pub(crate) use self::control::Span;
 use crate::cost::Work;
-use crate::{Argument, Formula, Id, Schedule};
+use crate::{Argument, Formula, Id, Precision, Schedule};
 
 pub(crate) struct Generator {
     pub formula: Formula,
     pub target: Target,
+    pub precision: Precision,
     /// Lanes of one machine vector.
     pub lanes: usize,
     function: Function,
@@ -68,10 +69,16 @@ struct Chunk {
 }
 
 impl Generator {
-    pub fn new(formula: Formula, constant: &[bool], target: Target) -> Generator {
+    pub fn new(
+        formula: Formula,
+        constant: &[bool],
+        target: Target,
+        precision: Precision,
+    ) -> Generator {
         Generator {
             formula,
             target,
+            precision,
             lanes: target.lanes(),
             function: Function::default(),
             blocks: vec![Block::default()],

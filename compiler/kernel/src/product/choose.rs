@@ -3,7 +3,7 @@
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
 
 use super::tile::TileShape;
-use super::{Product, Source};
+use super::{Product, Source, compact};
 use crate::cost::{cheapest, volume};
 use crate::generator::Generator;
 use crate::{Action, Expr, Formula, Id, Position, Store, estimate, extent, nest};
@@ -92,13 +92,24 @@ impl Product {
         let fixed = volume(&depth).as_usize().is_some_and(|steps| steps > 0);
         // Lines that lie close together share the cache as well as a packed panel does.
         let line_step = right_load.and_then(|(_, at)| at.value.slope(depth.last()?)?.as_usize());
-        let passes_in_place = if line_step.is_some_and(|step| step < CLOSE_LINES) { 16 } else { 2 };
+        let passes_in_place = if line_step.is_some_and(|step| step < CLOSE_LINES) {
+            16
+        } else {
+            2
+        };
         let source = match right_load {
             Some((load, _)) if fixed && generator.linear_constant(load).is_some() => {
                 Source::Constant(load)
             }
+            None if compact::is_compact(generator, right, column) => Source::Compact,
             _ if contiguous && row_count <= passes_in_place * shape.rows => Source::InPlace,
             _ => Source::Workspace,
+        };
+
+        let shape = if source == Source::Compact {
+            compact::leaving_room(generator, shape)
+        } else {
+            shape
         };
 
         let (steps, likely_rows) = (estimate(&volume(&depth)), estimate(&volume(&rows)));
@@ -109,6 +120,7 @@ impl Product {
             Source::Workspace => {
                 steps * (formula.arithmetic_cycles(right) + if contiguous { 1.0 } else { 4.0 })
             }
+            Source::Compact => steps * formula.arithmetic_cycles(right) / 4.0,
             Source::Constant(_) | Source::InPlace => 0.0,
         };
         let storing = likely_rows
@@ -134,7 +146,7 @@ impl Product {
     }
 
     /// How many rows a task takes.
-    pub(super) fn rows_per_task(&self, generator: &Generator) -> usize {
+    pub(super) fn rows_per_task(&self, generator: &mut Generator) -> usize {
         const FEWEST_TASKS: f64 = 8.0;
         let l2_bytes = generator.target.l2_bytes as f64;
         let (rows, steps) = (volume(&self.rows), estimate(&volume(&self.depth)).max(1.0));
@@ -147,10 +159,11 @@ impl Product {
             * row_stride
                 .map_or(steps, |stride| estimate(&stride).abs().min(steps))
                 .max(16.0);
+        let row_bytes = self.copied_row_bytes(generator).unwrap_or(row_bytes);
         // The rows stay in the second-level cache while the panels pass. If all panels fit there
         // too, shorter blocks cost nothing and finish each line of the output sooner.
-        let all_panels_fit =
-            4.0 * steps * columns <= l2_bytes / 4.0 && self.source != Source::Workspace;
+        let all_panels_fit = 4.0 * steps * columns <= l2_bytes / 4.0
+            && !matches!(self.source, Source::Workspace | Source::Compact);
         let budget = if all_panels_fit {
             generator.target.l1_bytes as f64 / 2.0
         } else {

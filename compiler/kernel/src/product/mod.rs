@@ -3,8 +3,9 @@
 //! A task multiplies a block of rows by one panel of columns, tile by tile. The left factor is
 //! read where it lies, so a convolution needs no unfolded copy of its input.
 
-mod bytes;
 mod choose;
+mod compact;
+mod operands;
 mod tile;
 
 use tensorlift_graph::{Dim, Scalar, Symbol, flatten_index};
@@ -20,6 +21,7 @@ use crate::{Expr, Id, Position, Store, estimate, extent};
 /// An epilogue of at most this many cycles per vector is applied to the tile in its registers.
 const INLINE_EPILOGUE_CYCLES: f64 = 4.0;
 
+#[derive(Clone)]
 pub(crate) struct Product {
     pub store: Store,
     /// The contraction inside the stored expression.
@@ -40,6 +42,8 @@ pub(crate) struct Product {
 enum Source {
     /// This load's constant, packed into panels at compile time.
     Constant(Id),
+    /// Constants that are packed likewise, and from which tiles compute the factor.
+    Compact,
     /// A panel that each task packs.
     Workspace,
     InPlace,
@@ -89,11 +93,10 @@ impl Product {
                 .iter()
                 .zip(batch)
                 .for_each(|(axis, position)| generator.bind(axis, position));
-            self.task(
+            self.for_rows(
                 generator,
-                all_rows.block(block, task_rows),
-                task_rows,
-                panel,
+                &all_rows.block(block, task_rows),
+                &|product, generator, rows| product.task(generator, rows, task_rows, panel),
             );
         });
         "product"
@@ -123,14 +126,11 @@ impl Product {
                     depth: self.depth.clone(),
                 }
             });
-        let addresses = [factors.left, factors.right].map(|factor| {
-            underlying_load(&generator.formula, factor)
-                .expect("tiles read loads")
-                .1
-                .value
-                .clone()
-        });
-        let depth = merged_spans(generator, &factors.depth, &[&addresses[0], &addresses[1]]);
+        let formula = &generator.formula;
+        let addresses: Vec<Dim> = (formula.reach(&[factors.left, factors.right]).into_iter())
+            .filter_map(|id| Some(formula[id].position()?.value.clone()))
+            .collect();
+        let depth = merged_spans(generator, &factors.depth, &Vec::from_iter(&addresses));
         let part_length = self.part_length(generator, &depth);
         let dtype = generator.formula.dtype(self.sum);
         let kept_rows = if part_length.is_some() {
@@ -144,7 +144,8 @@ impl Product {
             let Factors {
                 left, right, dot, ..
             } = factors;
-            let padded = self.source != Source::InPlace;
+            let padded =
+                dot.is_some() || matches!(self.source, Source::Constant(_) | Source::Workspace);
             let tile = Tile {
                 left,
                 right,
@@ -183,48 +184,28 @@ impl Product {
     /// Prepares the right factor's `columns`.
     fn panel(&self, generator: &mut Generator, columns: &Span, index: &Dim) -> Id {
         let width = self.shape.vectors * generator.lanes;
-        let within = flat_position(&self.depth) * width + &self.column - &columns.start;
-        let (buffer, offset, replaced) = match self.source {
-            Source::InPlace => {
-                return self.right;
-            }
-            Source::Constant(load) => {
-                let packing =
-                    generator.packing(load, &self.batch, &self.column, &self.depth, width);
-                let panel =
-                    flat_position(&self.batch) * extent(&self.column).ceil_div(width) + index;
-                (
-                    generator.packed_buffer(load, packing),
-                    panel * volume(&self.depth) * width + within,
-                    load,
-                )
-            }
-            Source::Workspace => {
-                let buffer = generator.local_buffer(
-                    &(volume(&self.depth) * width),
-                    generator.formula.dtype(self.right),
-                );
-                let store = Store {
-                    buffer,
-                    at: within.clone().into(),
-                    value: self.right,
-                };
-                let spans: Vec<Span> = self
-                    .depth
-                    .iter()
-                    .map(Span::whole)
-                    .chain([columns.clone()])
-                    .collect();
-                Nest::writing(generator, &self.depth, store, &self.column)
-                    .padded()
-                    .run(generator, &spans);
-                (buffer, within, self.right)
-            }
+        let value = self.with_packed_constants(generator, columns, index);
+        if self.source != Source::Workspace {
+            return value;
+        }
+        let dtype = generator.formula.dtype(value);
+        let buffer = generator.local_buffer(&(volume(&self.depth) * width), dtype);
+        let at = flat_position(&self.depth) * width + &self.column - &columns.start;
+        let store = Store {
+            buffer,
+            at: at.clone().into(),
+            value,
         };
-        let packed = generator
-            .formula
-            .load(buffer, offset, generator.formula.dtype(replaced));
-        generator.formula.replace(self.right, replaced, packed)
+        let spans: Vec<Span> = self
+            .depth
+            .iter()
+            .map(Span::whole)
+            .chain([columns.clone()])
+            .collect();
+        Nest::writing(generator, &self.depth, store, &self.column)
+            .padded()
+            .run(generator, &spans);
+        generator.formula.load(buffer, at, dtype)
     }
 
     /// How much of the outermost summed span to take at a time, if a whole panel would crowd the cache.

@@ -19,7 +19,8 @@ impl TileShape {
     /// The most rows that fit the registers beside one row of the right factor and one broadcast.
     pub fn most_rows(target: &Target, dtype: DType, vectors: usize) -> usize {
         let spare = match target.cpu {
-            Cpu::X86V3 | Cpu::X86V4 => 1,
+            // Without VNNI, integer products need a register of their own.
+            Cpu::X86V3 | Cpu::X86V4 => 1 + usize::from(dtype.is_integer() && !target.byte_dot),
             // Products need a register of their own, and Cranelift copies operands.
             Cpu::X86V2 => 4,
             Cpu::Aarch64 => 3,
@@ -158,6 +159,7 @@ impl Tile<'_> {
         match self.depth.split_last() {
             None => generator.scoped(step),
             Some((inner, outer)) => generator.each_of(outer, &mut |generator| {
+                generator.hoist(&[right]);
                 let copies = unrolling(&inner.length, rows * generator.width() / generator.lanes);
                 generator.whole_pieces(inner, copies, |generator, piece| {
                     for copy in 0..copies {

@@ -7,6 +7,7 @@ use super::{Sliding, Winograd};
 use crate::cost::{MEMORY_BYTES_PER_CYCLE, cheapest, volume};
 use crate::generator::Generator;
 use crate::product::{Product, best_shape, underlying_load};
+use crate::words::group;
 use crate::{estimate, extent};
 
 /// Cycles to move one vector through a transform and the workspace.
@@ -85,6 +86,7 @@ impl<'a> Winograd<'a> {
         let direct =
             estimate(&(volume(&product.rows) * volume(&product.depth) * extent(&product.column)))
                 / (2 * generator.lanes) as f64;
+        let direct = direct / product.dot(generator).map_or(1, group) as f64;
         (cycles * REQUIRED_GAIN < direct).then_some(winograd)
     }
 

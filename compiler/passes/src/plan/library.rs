@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use tensorlift_graph::Array;
-use tensorlift_kernel::{Kernel, Packing, Schedule, schedule};
+use tensorlift_kernel::{Kernel, Packing, Precision, Schedule, schedule};
 use tensorlift_loops::{ALIGNMENT, Function, Target, Weight};
 
 /// Distinct kernels, numbered in order of first use.
@@ -25,12 +25,12 @@ impl Library {
         *self.0.entry(kernel).or_insert(next)
     }
 
-    pub fn schedule(self, target: &Target) -> Scheduled {
+    pub fn schedule(self, target: &Target, precision: Precision) -> Scheduled {
         let mut kernels: Vec<(Kernel, usize)> = self.0.into_iter().collect();
         kernels.sort_by_key(|kernel| kernel.1);
         let schedules = kernels
             .par_iter()
-            .map(|kernel| schedule(&kernel.0, target))
+            .map(|kernel| schedule(&kernel.0, target, precision))
             .collect();
         Scheduled {
             schedules,

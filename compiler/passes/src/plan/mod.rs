@@ -6,10 +6,12 @@ mod layout;
 mod library;
 mod lower;
 mod memory;
+mod signs;
 mod totals;
 mod uses;
 
 use tensorlift_graph::Graph;
+use tensorlift_kernel::Precision;
 use tensorlift_loops::{ALIGNMENT, Program, StateSlot, Target};
 
 use self::fusion::Fusion;
@@ -33,6 +35,16 @@ struct Analysis<'a> {
 
 /// Plans every entry point of `graph` for `target`.
 pub fn plan(graph: &Graph, target: &Target) -> Result<Program, PlanError> {
+    plan_with(graph, target, Precision::F32)
+}
+
+/// The same, with products that may multiply in `precision`.
+pub fn plan_with(
+    graph: &Graph,
+    target: &Target,
+    precision: Precision,
+) -> Result<Program, PlanError> {
+    let graph = &*signs::match_all(graph, target);
     let graph = &*totals::split_all(graph);
     let uses = Uses::of(graph);
     let analysis = Analysis {
@@ -58,7 +70,7 @@ pub fn plan(graph: &Graph, target: &Target) -> Result<Program, PlanError> {
         .iter()
         .map(|entry| Lowering::entry(&analysis, &states, &mut library, entry))
         .collect();
-    let mut library = library.schedule(target);
+    let mut library = library.schedule(target, precision);
     let procedures = drafts
         .into_iter()
         .map(|draft| memory::finish(draft, &mut library))

@@ -6,6 +6,7 @@
 
 mod affine;
 mod algebra;
+mod compact;
 mod dead;
 mod indexing;
 mod inspect;
@@ -19,6 +20,9 @@ mod views;
 
 use tensorlift_graph::{Graph, Pass, Value};
 
+pub(crate) use compact::{LARGE_WEIGHTS, has_few_rows};
+pub(crate) use dead::remove as remove_dead;
+pub(crate) use inspect::stored;
 use rewriter::{Candidate, Rewriter};
 use uses::Uses;
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensorlift_graph::{
     Array, Branch, DType, Dim, Graph, Label, Loop, Movement, Op, Pass, Rebuild, Region, Scalar,
     Symbol, Type, Value,
@@ -10,7 +10,7 @@ use tensorlift_graph::{
 use tensorlift_interpreter::fold;
 
 use super::inspect::uniform;
-use super::{EXACT, INEXACT, Uses, safety};
+use super::{EXACT, INEXACT, Uses, compact, safety};
 
 /// Larger constants are told apart by their address, so that weights are never read.
 const MAX_COMPARED_BYTES: usize = 1 << 16;
@@ -61,6 +61,8 @@ pub struct Rewriter<'a> {
     rebuild: Rebuild<'a>,
     /// Present if the inexact rules apply.
     uses: Option<&'a Uses>,
+    /// Casts of the old graph that are not to be folded.
+    compact: FxHashSet<Value>,
     scopes: Vec<Scope>,
     known: FxHashMap<Rc<Key>, Value>,
     /// Expressions that earlier checks have shown not to be negative.
@@ -78,6 +80,7 @@ impl<'a> Rewriter<'a> {
         Rewriter {
             rebuild: Rebuild::new(source),
             uses,
+            compact: compact::casts(source),
             scopes: vec![Scope::default()],
             known: FxHashMap::default(),
             facts: Vec::new(),
@@ -381,7 +384,7 @@ impl<'a> Pass<'a> for Rewriter<'a> {
         let node = &self.rebuild.source[old];
         self.label = node.label.clone();
         let new = match &node.op {
-            op if op.is_pure() => self.rewrite(old),
+            op if op.is_pure() && !self.compact.contains(&old) => self.rewrite(old),
             Op::Check(_) => {
                 let condition = self.rebuild.get(node.operands[0]);
                 let holds = uniform(self.graph(), condition) == Some(1.0);
