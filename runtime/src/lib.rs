@@ -23,6 +23,7 @@ mod memory;
 mod model;
 mod pool;
 mod profile;
+mod recycle;
 mod session;
 mod state;
 mod tensor;

@@ -1,13 +1,13 @@
 //! Aligned memory whose allocation may fail.
 
-use std::alloc::{Layout, alloc, dealloc};
+use std::alloc::Layout;
 use std::ffi::c_void;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{NonNull, null_mut};
 
 use memmap2::{Mmap, MmapMut};
 
-use crate::Error;
+use crate::{Error, recycle};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -28,11 +28,8 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// The bytes must be written before the buffer is read or leaves this crate.
     pub(crate) fn uninitialised(length: usize) -> Result<Buffer, Error> {
-        let error = || Error::Memory { bytes: length };
-        let layout = Layout::from_size_align(length.saturating_add(CACHE_LINE), CACHE_LINE);
-        let layout = layout.map_err(|_| error())?;
-        // SAFETY: the layout is not empty.
-        let start = NonNull::new(unsafe { alloc(layout) }).ok_or_else(error)?;
+        let block = recycle::acquire(length.saturating_add(CACHE_LINE), CACHE_LINE);
+        let (start, layout) = block.ok_or(Error::Memory { bytes: length })?;
         // SAFETY: the allocation is aligned and holds at least a cache line.
         let data = unsafe {
             start.cast::<Layout>().write(layout);
@@ -69,7 +66,7 @@ impl Drop for Buffer {
         // SAFETY: `uninitialised` made this allocation and put its layout at the start.
         unsafe {
             let start = self.data.sub(CACHE_LINE);
-            dealloc(start.as_ptr(), start.cast::<Layout>().read());
+            recycle::release(start, start.cast::<Layout>().read());
         }
     }
 }

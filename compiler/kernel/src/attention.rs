@@ -6,7 +6,7 @@
 mod pairs;
 
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
-use tensorlift_loops::{Register, Variable};
+use tensorlift_loops::{Instruction, Register, Variable};
 
 use self::pairs::Pairs;
 use crate::cost::{cheapest, volume};
@@ -126,8 +126,8 @@ impl Attention {
 
     pub fn generate(&self, generator: &mut Generator) -> &'static str {
         let width = self.shape.vectors * generator.lanes;
-        // The weights of one block of keys share the first-level cache with the queries.
-        let block_keys = (generator.target.l1_bytes / 2 / (4 * width)).clamp(self.shape.rows, 128)
+        // Longer blocks rescale the outputs less often, but their weights leave the first-level cache.
+        let block_keys = (generator.target.l1_bytes / (4 * width)).clamp(self.shape.rows, 192)
             / self.shape.rows
             * self.shape.rows;
         let [queries, weights, outputs] = [
@@ -260,7 +260,7 @@ impl Attention {
             row_axes,
             depth: &depth,
             padded: true,
-            lookahead: None,
+            lookahead: Vec::new(),
         };
         let tile = match &rows.pairs {
             Some(pairs) => pairs.scoring(tile),
@@ -280,8 +280,7 @@ impl Attention {
                 });
                 // The peak may pass over a NaN, whose weight spoils the total anyway.
                 let old = generator.read(peak);
-                let higher = generator.map(Scalar::Less, &[old, score]);
-                let new = generator.map(Scalar::Select, &[higher, score, old]);
+                let new = generator.define(generator.kind(old), Instruction::Larger(score, old));
                 generator.assign(peak, new);
             }
         });
@@ -357,7 +356,7 @@ impl Attention {
             row_axes: &self.features,
             depth,
             padded: true,
-            lookahead: None,
+            lookahead: Vec::new(),
         };
         let block = rows.pairs.as_ref().map(|pairs| (pairs, pairs.block(keys)));
         let tile = match &block {

@@ -32,6 +32,9 @@ pub enum Precision {
     BF16,
 }
 
+/// How much more than its second-level cache a core can count on in the shared one.
+const SHARED_CACHE_RATIO: usize = 24;
+
 /// One element written for each index of `axes`. Equal kernels share their code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
@@ -94,8 +97,13 @@ pub enum Argument {
     Workspace,
 }
 
-/// Generates the code of `kernel`.
-pub fn schedule(kernel: &Kernel, target: &Target, precision: Precision) -> Schedule {
+/// Generates the code of `kernel`, for a model with `weight_bytes` of constants in all.
+pub fn schedule(
+    kernel: &Kernel,
+    target: &Target,
+    precision: Precision,
+    weight_bytes: usize,
+) -> Schedule {
     let Kernel {
         formula,
         axes,
@@ -104,6 +112,7 @@ pub fn schedule(kernel: &Kernel, target: &Target, precision: Precision) -> Sched
         constant,
     } = normalise::normalise(kernel.clone());
     let mut generator = Generator::new(formula, &constant, *target, precision);
+    generator.cold_weights = weight_bytes > SHARED_CACHE_RATIO * target.l2_bytes;
     let work = cost::Work::of(&generator, &axes, &store);
     let name = if let Action::Sort { axis, descending } = &action {
         sort::generate(&mut generator, &axes, &store, axis, *descending)

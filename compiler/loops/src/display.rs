@@ -189,6 +189,7 @@ fn write_instruction(
             chosen,
             otherwise,
         } => write_call(out, "blend", &[mask, chosen, otherwise]),
+        Instruction::Larger(a, b) => write_call(out, "larger", &[a, b]),
         Instruction::Bounded { value, min, max } => {
             let (min, max) = (f64::from_bits(min), f64::from_bits(max));
             write!(out, "bounded {value}, [{min:?}, {max:?}]")

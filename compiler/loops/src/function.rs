@@ -140,6 +140,8 @@ pub enum Instruction {
         chosen: Register,
         otherwise: Register,
     },
+    /// The larger of two float vectors. Where one is NaN it may be either, which is cheaper than [`Scalar::Max`].
+    Larger(Register, Register),
     /// Its operand, with a promise that each lane is NaN or within these bounds, given as `f64` bit patterns.
     Bounded {
         value: Register,

@@ -302,6 +302,7 @@ impl<'e> Lowering<'e> {
             } => self
                 .settled(chosen)
                 .blend(self.mask(mask), self.settled(otherwise), lanes),
+            Instruction::Larger(a, b) => self.vector(a).extreme_or_second(self.vector(b), true),
             Instruction::Bounded { value, min, max } => {
                 let interval = Interval::new(f64::from_bits(min), f64::from_bits(max));
                 self.vector(value).within(interval)

@@ -281,7 +281,7 @@ impl<'e> Vector<'e> {
 
     /// The larger or the smaller operand in one instruction. NaN if `other` is; on x86-64, `other`
     /// if only `self` is NaN.
-    pub(super) fn extreme_or_second(self, other: Self, largest: bool) -> Self {
+    pub fn extreme_or_second(self, other: Self, largest: bool) -> Self {
         let emitter = self.emitter;
         if !self.dtype.is_float() || emitter.is_arm() {
             let opcode = if largest {

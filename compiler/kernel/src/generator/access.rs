@@ -7,7 +7,7 @@ use super::Generator;
 use super::integers::{index_dtype, split_varying};
 use crate::{Expr, Id, Position};
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// How far ahead of a stream to fetch, in bytes.
 const STREAM_DISTANCE: usize = 2048;

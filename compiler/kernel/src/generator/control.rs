@@ -267,6 +267,17 @@ impl Generator {
         });
     }
 
+    /// The same, with one task for each index of `axes`, which are bound to it.
+    pub fn each_task_of(&mut self, axes: &[&Symbol], body: impl FnOnce(&mut Self)) {
+        let shape: Vec<Dim> = axes.iter().map(|axis| extent(axis)).collect();
+        self.each_task(&shape, |this, task| {
+            axes.iter()
+                .zip(&task)
+                .for_each(|(axis, position)| this.bind(axis, position));
+            body(this);
+        });
+    }
+
     /// Runs `prepare` unless the task before, which differs only in its last index, has just run it.
     pub fn unless_prepared(&mut self, last_index: &Dim, prepare: impl FnOnce(&mut Self)) {
         let mut prepare = Some(prepare);

@@ -13,6 +13,7 @@ use tensorlift_loops::{
     ALIGNMENT, Function, Instruction, Kind, Register, Statement, Target, Variable,
 };
 
+pub(crate) use self::access::CACHE_LINE;
 use self::buffers::Buffer;
 pub(crate) use self::control::Span;
 use crate::cost::Work;
@@ -42,6 +43,8 @@ pub(crate) struct Generator {
     stashes: FxHashMap<Id, reduce::Stash>,
     /// Whether contiguous accesses fetch ahead, because they stream through more than the cache holds.
     pub streaming: bool,
+    /// Whether the model has more weights than the caches keep from one call to the next.
+    pub cold_weights: bool,
 }
 
 #[derive(Default)]
@@ -97,6 +100,7 @@ impl Generator {
             tasks_done: Dim::ZERO,
             stashes: FxHashMap::default(),
             streaming: false,
+            cold_weights: false,
         }
     }
 

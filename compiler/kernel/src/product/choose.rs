@@ -178,17 +178,28 @@ impl Product {
         let tiles = rows.div_ceil(self.shape.rows) as f64;
         let other_tasks = estimate(&volume(&self.batch))
             * (columns / (self.shape.vectors * generator.lanes) as f64).ceil();
-        // An even number of tasks divides between two threads.
-        let wanted = if other_tasks >= FEWEST_TASKS {
-            1.0
-        } else {
-            2.0 * (FEWEST_TASKS / other_tasks / 2.0).ceil()
-        };
-        let blocks = (tiles / most_tiles)
+        let wanted = (FEWEST_TASKS / other_tasks)
             .ceil()
-            .max(wanted.min((tiles / 8.0).floor()));
-        (tiles / blocks).ceil().max(1.0) as usize * self.shape.rows
+            .min((tiles / 8.0).floor());
+        let fewest = (tiles / most_tiles).ceil().max(wanted).max(1.0);
+        even_blocks(tiles as usize, fewest as usize, other_tasks as usize) * self.shape.rows
     }
+}
+
+/// How many of `count` things a block takes, for at least `fewest` blocks. A few blocks more are
+/// made if that shares the tasks, `others` for each block, more evenly between two threads.
+pub(crate) fn even_blocks(count: usize, fewest: usize, others: usize) -> usize {
+    let longer_half = |size: usize| {
+        let first_half = (count.div_ceil(size) * others).div_ceil(2);
+        let (blocks, tasks) = (first_half / others.max(1), first_half % others.max(1));
+        let work = count.min(blocks * size) * others
+            + tasks * size.min(count.saturating_sub(blocks * size));
+        (size, work.max(count * others * 21 / 40) as f64)
+    };
+    let sizes = (fewest..fewest + 3).map(|blocks| count.div_ceil(blocks).max(1));
+    cheapest(sizes.map(longer_half))
+        .expect("there is a choice")
+        .0
 }
 
 /// The tile that covers `rows` by `columns` in the fewest cycles.
@@ -218,9 +229,7 @@ pub(crate) fn best_shape(
     };
     let shapes = (1..=all_vectors.min(8)).rev().flat_map(|vectors| {
         let most = TileShape::most_rows(target, dtype, vectors).min(row_count);
-        (1..=most)
-            .rev()
-            .map(move |rows| TileShape { rows, vectors })
+        (1..=most).map(move |rows| TileShape { rows, vectors })
     });
     let cycles = |shape: TileShape| {
         let rest = TileShape {
@@ -228,15 +237,17 @@ pub(crate) fn best_shape(
             ..shape
         };
         let whole = (all_vectors / shape.vectors) as f64 * shape.cycles_for(target, row_count);
-        (
-            shape,
-            whole
-                + if rest.vectors > 0 {
-                    rest.cycles_for(target, row_count)
-                } else {
-                    0.0
-                },
-        )
+        let total = whole
+            + if rest.vectors > 0 {
+                rest.cycles_for(target, row_count)
+            } else {
+                0.0
+            };
+        // The last panel is padded, and fetching ahead takes in the padding too.
+        let padding = all_vectors.next_multiple_of(shape.vectors) as f64 / all_vectors as f64;
+        let total = total * (0.8 + 0.2 * padding);
+        // Of equal tilings the most even one comes first, and rounding must not break the tie.
+        (shape, (total * 1e3).round())
     };
     let usable =
         shapes.filter(|shape| shape.rows <= MOST_ROW_POINTERS || evenly_spaced(shape.rows));

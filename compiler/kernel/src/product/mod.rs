@@ -5,18 +5,20 @@
 
 mod choose;
 mod compact;
+mod lookahead;
 mod operands;
 mod tile;
 
 use tensorlift_graph::{Dim, Scalar, Symbol, flatten_index};
 use tensorlift_loops::{Dot, Register};
 
-pub(crate) use self::choose::{best_shape, underlying_load};
-pub(crate) use self::tile::{Lookahead, Tile, TileShape, merged_spans};
+pub(crate) use self::choose::{best_shape, even_blocks, underlying_load};
+pub(crate) use self::lookahead::Lookahead;
+pub(crate) use self::tile::{Tile, TileShape, merged_spans};
 use crate::cost::volume;
 use crate::generator::{Generator, Span};
 use crate::nest::Nest;
-use crate::{Expr, Id, Position, Store, estimate, extent};
+use crate::{Id, Position, Store, estimate, extent};
 
 /// An epilogue of at most this many cycles per vector is applied to the tile in its registers.
 const INLINE_EPILOGUE_CYCLES: f64 = 4.0;
@@ -80,23 +82,25 @@ impl Product {
         let width = self.shape.vectors * generator.lanes;
         let all_rows = Span::whole(&generator.formula.axis(volume(&self.rows)));
         let task_rows = self.rows_per_task(generator);
-        let counts = [
-            all_rows.length.ceil_div(task_rows),
-            extent(&self.column).ceil_div(width),
-        ];
-        let shape: Vec<Dim> = self.batch.iter().map(extent).chain(counts).collect();
-        generator.each_task(&shape, |generator, task| {
-            let [batch @ .., block, panel] = &task[..] else {
-                unreachable!("there are two counts")
-            };
-            self.batch
-                .iter()
-                .zip(batch)
-                .for_each(|(axis, position)| generator.bind(axis, position));
+        // Batch axes that the left factor lacks go inside the blocks of rows, which then stay in cache.
+        let (outer, inner): (Vec<&Symbol>, Vec<&Symbol>) = self
+            .batch
+            .iter()
+            .partition(|axis| generator.formula.depends(self.left, axis));
+        let block = generator.formula.axis(all_rows.length.ceil_div(task_rows));
+        let panel = generator.formula.axis(extent(&self.column).ceil_div(width));
+        let axes: Vec<&Symbol> = outer
+            .into_iter()
+            .chain([&block])
+            .chain(inner)
+            .chain([&panel])
+            .collect();
+        generator.each_task_of(&axes, |generator| {
+            let [block, panel] = [&block, &panel].map(|axis| generator.resolve(&axis.into()));
             self.for_rows(
                 generator,
-                &all_rows.block(block, task_rows),
-                &|product, generator, rows| product.task(generator, rows, task_rows, panel),
+                &all_rows.block(&block, task_rows),
+                &|product, generator, rows| product.task(generator, rows, task_rows, &panel),
             );
         });
         "product"
@@ -154,7 +158,7 @@ impl Product {
                 row_axes: &factors.rows,
                 depth,
                 padded,
-                lookahead: None,
+                lookahead: Vec::new(),
             };
             self.multiply_rows(
                 generator,
@@ -228,7 +232,7 @@ impl Product {
     fn multiply_rows(&self, generator: &mut Generator, block: &mut Block) {
         let (rows, total) = (block.rows.clone(), volume(&self.rows));
         let rest = generator.whole_pieces(&rows, self.shape.rows, |generator, piece| {
-            block.tile.lookahead = self.lookahead(generator, block, &piece.start);
+            block.tile.lookahead = self.lookaheads(generator, block, &piece.start);
             let sums = block
                 .tile
                 .multiply(generator, &piece.start, self.shape.rows);
@@ -250,7 +254,7 @@ impl Product {
         };
         generator.branch_less(&Dim::ZERO, &rest.length, &mut |generator, any| {
             if any {
-                block.tile.lookahead = self.lookahead(generator, block, &rest.start);
+                block.tile.lookahead = self.lookaheads(generator, block, &rest.start);
                 generator.with_size(&rest.length, &sizes, &mut |generator, count| {
                     let sums = block.tile.multiply(generator, &rest.start, count);
                     self.set_aside(generator, block, &rest.start, &sums);
@@ -258,40 +262,6 @@ impl Product {
                 self.finish_set_aside(generator, block, &rest);
             }
         });
-    }
-
-    /// Fetches the weights that come next, unless all of them fit the first-level cache.
-    fn lookahead(
-        &self,
-        generator: &mut Generator,
-        block: &Block,
-        first_row: &Dim,
-    ) -> Option<Lookahead> {
-        let element_bytes = generator.formula.dtype(self.packed_constant()?).size();
-        let weights =
-            volume(&self.batch) * volume(&self.depth) * extent(&self.column) * element_bytes;
-        let (load, _) = underlying_load(&generator.formula, block.tile.right)
-            .filter(|_| estimate(&weights) > generator.target.l1_bytes as f64)?;
-        let (Expr::Load { buffer, at }, dtype) = (
-            generator.formula[load].clone(),
-            generator.formula.dtype(load),
-        ) else {
-            return None;
-        };
-        let offset = block.tile.depth.iter().fold(at.value, |offset, span| {
-            offset.with(&span.axis, &span.start)
-        });
-        let start = generator.element_address(buffer, &offset, dtype);
-        let line = self.shape.vectors * generator.lanes * dtype.size();
-        Some(Lookahead::paced(
-            generator,
-            &start,
-            line,
-            block.tile.depth,
-            &block.rows,
-            first_row,
-            self.shape.rows,
-        ))
     }
 
     /// Where the sums of a row wait.

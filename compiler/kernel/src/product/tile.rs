@@ -2,9 +2,10 @@
 //!
 //! Matrix products, convolutions and attention all come down to it.
 
-use tensorlift_graph::{DType, Dim, Scalar, Symbol, flatten_index};
-use tensorlift_loops::{Cpu, Dot, Instruction, Locality, Register, Target};
+use tensorlift_graph::{DType, Dim, Scalar, Symbol};
+use tensorlift_loops::{Cpu, Dot, Instruction, Register, Target};
 
+use super::Lookahead;
 use crate::generator::{Generator, Span};
 use crate::{Id, extent};
 
@@ -37,7 +38,8 @@ impl TileShape {
         let (rows, vectors) = (self.rows as f64, self.vectors as f64);
         let loads = (rows + vectors) / 2.0;
         let streaming = vectors * target.lanes() as f64 / 8.0;
-        (rows * vectors / 2.0).max(loads).max(4.0).max(streaming) + 0.1 * loads
+        // Loads that fit beside the products still hold them up a little, most of all while weights arrive from memory.
+        (rows * vectors / 2.0).max(loads).max(4.0).max(streaming) + 0.1 * loads + 0.15 * streaming
     }
 
     /// Cycles per step for `rows` rows, cut into tiles of this shape.
@@ -55,45 +57,6 @@ impl TileShape {
     }
 }
 
-/// Memory to fetch while a tile is computed, a little at each step.
-pub(crate) struct Lookahead {
-    /// It mentions the summed axes.
-    address: Dim,
-    bytes_per_step: usize,
-}
-
-impl Lookahead {
-    /// Fetches the weights that follow those at `start`, which have `line` bytes for each step of `depth`.
-    /// The tiles that cover `rows` take equal shares; this is that of the one at `first`.
-    pub fn paced(
-        generator: &mut Generator,
-        start: &Dim,
-        line: usize,
-        depth: &[Span],
-        rows: &Span,
-        first: &Dim,
-        tile_rows: usize,
-    ) -> Lookahead {
-        let (index, shape): (Vec<Dim>, Vec<Dim>) = depth
-            .iter()
-            .map(|span| (Dim::from(&span.axis) - &span.start, span.length.clone()))
-            .unzip();
-        let (step, steps) = (flatten_index(&index, &shape), shape.iter().product::<Dim>());
-        let passes = rows.length.ceil_div(tile_rows);
-        let pace = generator.opaque(&Dim::from(line).ceil_div(&passes), line + 1);
-        let pass = (first - &rows.start).floor_div(tile_rows);
-        let usual_passes = if extent(&rows.axis).as_constant().is_some() {
-            passes.bounds().1.max(1) as usize
-        } else {
-            2
-        };
-        Lookahead {
-            address: start + &steps * line + (pass * steps + step) * pace,
-            bytes_per_step: line.div_ceil(usual_passes),
-        }
-    }
-}
-
 /// One sum of products. The right factor varies along the lanes and the left one along the rows.
 pub(crate) struct Tile<'a> {
     pub left: Id,
@@ -106,7 +69,7 @@ pub(crate) struct Tile<'a> {
     pub depth: &'a [Span],
     /// Whether the right factor may be read in whole vectors.
     pub padded: bool,
-    pub lookahead: Option<Lookahead>,
+    pub lookahead: Vec<Lookahead>,
 }
 
 impl Tile<'_> {
@@ -131,13 +94,6 @@ impl Tile<'_> {
             } else {
                 generator.value(right)
             };
-            if let Some(Lookahead {
-                address,
-                bytes_per_step,
-            }) = &self.lookahead
-            {
-                generator.prefetch(address, *bytes_per_step, Locality::L1);
-            }
             for (&sum, &left) in sums.iter().zip(&left_rows) {
                 let left = generator.scoped(|generator| generator.value(left));
                 let old = generator.read(sum);
@@ -160,10 +116,26 @@ impl Tile<'_> {
             None => generator.scoped(step),
             Some((inner, outer)) => generator.each_of(outer, &mut |generator| {
                 generator.hoist(&[right]);
-                let copies = unrolling(&inner.length, rows * generator.width() / generator.lanes);
-                generator.whole_pieces(inner, copies, |generator, piece| {
+                // Two places far apart are read from memory faster than one.
+                let halves = self.lookahead.iter().any(Lookahead::is_from_memory)
+                    && inner.length.modulo(2) == 0;
+                let copies = if halves {
+                    2
+                } else {
+                    unrolling(&inner.length, rows * generator.width() / generator.lanes)
+                };
+                let length = inner.length.floor_div(copies);
+                generator.repeat(&length, |generator, index| {
                     for copy in 0..copies {
-                        generator.bind(&piece.axis, &(&piece.start + copy));
+                        let position = if halves {
+                            &length * copy + &index
+                        } else {
+                            &index * copies + copy
+                        };
+                        generator.bind(&inner.axis, &(position + &inner.start));
+                        self.lookahead
+                            .iter()
+                            .for_each(|lookahead| lookahead.fetch(generator, copy, copies));
                         step(generator);
                     }
                 });

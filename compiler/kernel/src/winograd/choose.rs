@@ -6,7 +6,7 @@ use super::matrices::Transform;
 use super::{Sliding, Winograd};
 use crate::cost::{MEMORY_BYTES_PER_CYCLE, cheapest, volume};
 use crate::generator::Generator;
-use crate::product::{Product, best_shape, underlying_load};
+use crate::product::{Product, best_shape, even_blocks, underlying_load};
 use crate::words::group;
 use crate::{estimate, extent};
 
@@ -145,7 +145,12 @@ impl<'a> Winograd<'a> {
             &Dim::from(&block).into(),
             &columns.into(),
         )?;
-        let block_tiles = extent(&block).as_usize()?.next_multiple_of(shape.rows);
+        let panels = columns.div_ceil(shape.vectors * lanes);
+        let block_tiles = even_blocks(
+            (tiles as usize).div_ceil(shape.rows),
+            blocks as usize,
+            panels,
+        ) * shape.rows;
 
         let vectors = columns.div_ceil(lanes) as f64;
         let multiplying =

@@ -303,10 +303,10 @@ impl Winograd<'_> {
                 row_axes: std::slice::from_ref(&row),
                 depth: &depth,
                 padded: true,
-                lookahead: None,
+                lookahead: Vec::new(),
             };
             generator.each_tile(&rows, self.shape.rows, &mut |generator, first, count| {
-                tile.lookahead = Some(Lookahead::paced(
+                tile.lookahead = vec![Lookahead::paced(
                     generator,
                     &start,
                     4 * width,
@@ -314,7 +314,7 @@ impl Winograd<'_> {
                     &rows,
                     first,
                     self.shape.rows,
-                ));
+                )];
                 for (offset, sum) in tile
                     .multiply(generator, first, count)
                     .into_iter()

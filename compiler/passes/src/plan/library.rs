@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use tensorlift_graph::Array;
+use tensorlift_graph::{Array, Graph, Op};
 use tensorlift_kernel::{Kernel, Packing, Precision, Schedule, schedule};
 use tensorlift_loops::{ALIGNMENT, Function, Target, Weight};
 
@@ -25,12 +25,20 @@ impl Library {
         *self.0.entry(kernel).or_insert(next)
     }
 
-    pub fn schedule(self, target: &Target, precision: Precision) -> Scheduled {
+    pub fn schedule(self, graph: &Graph, target: &Target, precision: Precision) -> Scheduled {
         let mut kernels: Vec<(Kernel, usize)> = self.0.into_iter().collect();
         kernels.sort_by_key(|kernel| kernel.1);
+        let bytes = |value| {
+            if let Op::Constant(array) = &graph[value].op {
+                array.bytes().len()
+            } else {
+                0
+            }
+        };
+        let weight_bytes = graph.values().map(bytes).sum();
         let schedules = kernels
             .par_iter()
-            .map(|kernel| schedule(&kernel.0, target, precision))
+            .map(|kernel| schedule(&kernel.0, target, precision, weight_bytes))
             .collect();
         Scheduled {
             schedules,

@@ -70,7 +70,7 @@ pub fn plan_with(
         .iter()
         .map(|entry| Lowering::entry(&analysis, &states, &mut library, entry))
         .collect();
-    let mut library = library.schedule(target, precision);
+    let mut library = library.schedule(graph, target, precision);
     let procedures = drafts
         .into_iter()
         .map(|draft| memory::finish(draft, &mut library))

@@ -9,6 +9,8 @@ use crate::plan::uses::{Uses, beneath_views};
 
 #[derive(Clone, Copy)]
 pub(in crate::plan) struct Attention {
+    /// The product of queries and keys.
+    pub product: Value,
     /// What the softmax is taken of.
     pub scores: Value,
     /// Whether weights that are NaN are replaced by zero.
@@ -36,7 +38,7 @@ pub(super) fn absorb_all(
             uses,
             members: Vec::new(),
         };
-        let Some(attention) = matcher.weights(weights) else {
+        let Some((scores, guarded)) = matcher.weights(weights) else {
             continue;
         };
         // The kernel keeps queries in the lanes, so it needs a few of them.
@@ -44,7 +46,7 @@ pub(super) fn absorb_all(
         let queries = shape[graph.ty(graph[value].operands[1]).rank() - 2..shape.len() - 1]
             .iter()
             .product::<tensorlift_graph::Dim>();
-        let first = anchors.get(&attention.scores).filter(|first| {
+        let first = anchors.get(&scores).filter(|first| {
             graph[first.value].op == Op::Contract
                 && graph.dtype(first.value) == DType::F32
                 && first.views.is_empty()
@@ -56,13 +58,20 @@ pub(super) fn absorb_all(
             .iter()
             .all(|member| claims[member.index()].is_none());
         if let Some(first) = first.filter(|_| unclaimed).cloned() {
-            anchors.remove(&attention.scores);
+            anchors.remove(&scores);
             first
                 .members
                 .iter()
                 .chain(&matcher.members)
                 .for_each(|member| claims[member.index()] = Some(root));
-            found.insert(value, attention);
+            found.insert(
+                value,
+                Attention {
+                    product: first.value,
+                    scores,
+                    guarded,
+                },
+            );
         }
     }
     found
@@ -82,7 +91,8 @@ impl<'a> Matcher<'a> {
         Some(&self.graph[value].operands)
     }
 
-    fn weights(&mut self, weights: Value) -> Option<Attention> {
+    /// The scores of which `weights` are the softmax, and whether it is guarded.
+    fn weights(&mut self, weights: Value) -> Option<(Value, bool)> {
         let guard = self.take(weights, &Op::Map(Scalar::Select), 1);
         let (softmax, users) = match guard {
             Some(operands) => (self.guarded(operands)?, 2),
@@ -97,10 +107,9 @@ impl<'a> Matcher<'a> {
             return None;
         };
         self.row_fold(peak, Monoid::Max, scores)?;
-        self.uses.has_only(scores, 2).then_some(Attention {
-            scores,
-            guarded: guard.is_some(),
-        })
+        self.uses
+            .has_only(scores, 2)
+            .then_some((scores, guard.is_some()))
     }
 
     /// The `x` of `select(x == x, x, 0)` or `select(!(x == x), 0, x)`.

@@ -4,9 +4,13 @@ use tensorlift_graph::{Dim, Op, Region, Value};
 
 use super::Lowering;
 use crate::plan::Analysis;
+use crate::plan::fusion::Attention;
 use crate::plan::layout::Location;
 use crate::plan::memory::Storage;
 use crate::plan::uses::undo_view;
+
+/// Heads of a multiple of this size fill the tiles of every target.
+const HEAD_MULTIPLE: usize = 32;
 
 impl Lowering<'_> {
     /// Gives the stored values of a region their locations, users first.
@@ -46,9 +50,47 @@ impl Lowering<'_> {
                     &self.analysis.layouts.order(graph, value),
                 ));
             }
+            if let Some(product) = fusion.anchors.get(&value).map(|anchor| anchor.value)
+                && let Some(attention) = fusion.attentions.get(&product)
+            {
+                self.place_heads(product, attention);
+            }
             self.pieces(value)
                 .iter()
                 .for_each(|(piece, location)| self.try_to_place(*piece, location, member));
+        }
+    }
+
+    /// Has the keys and values of an attention written head by head, so that each head's are one run of memory.
+    fn place_heads(&mut self, product: Value, attention: &Attention) {
+        let graph = self.analysis.graph;
+        for (operand, transposed) in [
+            (graph[attention.product].operands[1], true),
+            (graph[product].operands[1], false),
+        ] {
+            let ty = graph.ty(operand);
+            let mut order: Vec<usize> = (0..ty.rank()).collect();
+            if transposed {
+                order.swap(ty.rank() - 2, ty.rank() - 1);
+            }
+            // The product that writes them then makes panels no wider than a head.
+            if ty.shape[order[ty.rank() - 1]].modulo(HEAD_MULTIPLE) != 0 {
+                continue;
+            }
+            let location = Location::dense(
+                self.buffer(self.temporary_storage(ty), ty),
+                &ty.shape,
+                &order,
+            );
+            self.place_if(operand, &location, product, |this, value, _| {
+                let from_product = this
+                    .analysis
+                    .fusion
+                    .anchors
+                    .get(&value)
+                    .is_some_and(|anchor| graph[anchor.value].op == Op::Contract);
+                from_product && this.analysis.uses.has_only(value, 1)
+            });
         }
     }
 
@@ -88,7 +130,17 @@ impl Lowering<'_> {
 
     /// Makes `location` the home of what `value` rearranges, if that is computed in the region of
     /// `neighbour` and has no home yet.
-    pub(super) fn try_to_place(&mut self, mut value: Value, location: &Location, neighbour: Value) {
+    pub(super) fn try_to_place(&mut self, value: Value, location: &Location, neighbour: Value) {
+        self.place_if(value, location, neighbour, Self::suits);
+    }
+
+    fn place_if(
+        &mut self,
+        mut value: Value,
+        location: &Location,
+        neighbour: Value,
+        suits: impl Fn(&Self, Value, &Location) -> bool,
+    ) {
         let (graph, uses) = (self.analysis.graph, &self.analysis.uses);
         let exists_early = matches!(
             self.buffers[location.buffer].storage,
@@ -114,7 +166,7 @@ impl Lowering<'_> {
                 graph[value].op,
                 Op::Constant(_) | Op::Read(_) | Op::Entropy(_)
             );
-        if exists_early && movable && self.suits(value, &location) {
+        if exists_early && movable && suits(self, value, &location) {
             self.locations[value.index()] = Some(location);
         }
     }
