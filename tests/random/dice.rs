@@ -36,11 +36,12 @@ impl Dice {
         (self.word() >> 11) as f64 / (1_u64 << 52) as f64 - 1.0
     }
 
-    /// Mostly small, and otherwise around the width of a vector or a tile.
+    /// Mostly small, often around the width of a vector or a tile, and now and then long.
     pub fn extent(&mut self, most: usize) -> usize {
         let wide = self.pick(&[4, 6, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 96, 128, 256]);
         let extent = match self.below(24) {
             0 => 0,
+            1 if most > 256 => most / 4 + self.below(most - most / 4),
             1..10 => 1 + self.below(5),
             10..16 => wide,
             _ => wide - 1 + self.below(3),
@@ -52,7 +53,7 @@ impl Dice {
         }
     }
 
-    /// With `special`, a few elements are NaN, infinite, extreme or a negative zero.
+    /// With `special`, a few elements are NaN, infinite or extreme.
     pub fn array(&mut self, dtype: DType, shape: &[usize], special: bool) -> Array {
         let size: usize = shape.iter().product();
         let (coarse, rarity) = (self.one_in(3), self.pick(&[4, 16, size.max(1)]));
@@ -78,7 +79,10 @@ impl Dice {
                     1e-9,
                 ]))
             }
-            (false, None) if coarse => dtype.encode(self.below(13) as f64 / 2.0 - 3.0),
+            (false, None) if coarse => match self.below(13) {
+                6 if self.0.is_multiple_of(2) => dtype.encode(-0.0),
+                halves => dtype.encode(halves as f64 / 2.0 - 3.0),
+            },
             (false, None) => dtype.encode(2.0 * self.signed()),
         };
         Array::from_bits(dtype, shape, (0..size).map(element)).unwrap()

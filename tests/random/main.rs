@@ -21,8 +21,8 @@ use tensorlift_graph::Graph;
 use judge::{HASTY, Judge, THOROUGH};
 use subject::Subject;
 
-/// How many graphs an ordinary run tries.
-const QUICK_GRAPHS: u64 = 150;
+/// How many graphs an ordinary run tries. It compiles each for one processor, in turn.
+const QUICK_GRAPHS: u64 = 600;
 
 /// A run stops after this many failures.
 const MAX_FAILURES: usize = 3;
@@ -85,13 +85,20 @@ fn random_graphs_compile_to_what_the_interpreter_computes() {
         && failures.len() < MAX_FAILURES
     {
         let graph = generate::generate(seed);
-        match find_fault(&graph, &subjects, THOROUGH) {
+        let in_turn = [subjects[0], subjects[seed as usize % subjects.len()]];
+        let chosen = if end.is_some() || subjects.len() <= 2 {
+            &subjects[..]
+        } else {
+            &in_turn
+        };
+        match find_fault(&graph, chosen, THOROUGH) {
             Ok(fault) => failures.extend(fault.map(|(subject, _)| report(seed, graph, subject))),
             Err(cause) => failures.push(format!("the generator is wrong at seed {seed}: {cause}")),
         }
         seed += 1;
     }
     println!("tried {} graphs, with seeds {first}..{seed}", seed - first);
+    println!("kernels: {:?}", subject::SCHEDULED.lock().unwrap());
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
 }
 

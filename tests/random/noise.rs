@@ -79,7 +79,11 @@ impl Disturber<'_> {
                     Monoid::Sum => self.on_magnitudes(node.op.clone(), &node.operands),
                 }
             }
-            Op::Contract | Op::Convolve(_) => self.on_magnitudes(node.op.clone(), &node.operands),
+            Op::Contract => self.on_magnitudes(node.op.clone(), &node.operands),
+            Op::Convolve(_) => {
+                let scale = self.on_magnitudes(node.op.clone(), &node.operands);
+                self.share_within_channels(scale)
+            }
             _ => return value,
         };
         let (noise, exact) = (
@@ -119,6 +123,18 @@ impl Disturber<'_> {
         } else {
             self.either_zero(result)
         }
+    }
+
+    /// Raises each element to the largest finite one of its image, as Winograd's method mixes neighbours.
+    fn share_within_channels(&mut self, scale: Value) -> Value {
+        let shape = self.rebuild.target.shape(scale).to_vec();
+        let finite = self.map_with(Scalar::Less, scale, f64::INFINITY);
+        let zero = self.map(Scalar::Cast(DType::F64), &[finite]);
+        let bounded = self.map(Scalar::Select, &[finite, scale, zero]);
+        let (monoid, axes) = (Monoid::Max, (2..shape.len()).collect());
+        let peak = self.add(Op::Reduce { monoid, axes }, &[bounded]);
+        let peak = self.add(Op::View(Movement::Broadcast(shape)), &[peak]);
+        self.map(Scalar::Max, &[scale, peak])
     }
 
     /// Gives each zero a random sign.

@@ -1,7 +1,9 @@
 //! What is compared with the interpreter: the simplified graph, and code for each processor.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 
 use tensorlift::parse_cpu;
 use tensorlift_array::{Array, DType};
@@ -12,6 +14,9 @@ use tensorlift_passes::{Precision, Weights, narrow_weights, plan_with, simplify}
 
 use crate::judge::{Outcome, interpret, outcomes};
 use crate::{emulator, host};
+
+/// How many kernels each schedule has made, to show what a run reached.
+pub static SCHEDULED: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy)]
 pub struct Subject {
@@ -81,6 +86,14 @@ impl Subject {
         let narrowed = narrow_weights(&simplified, self.weights, &target);
         let mut program =
             plan_with(&narrowed, &target, self.precision).map_err(|error| error.to_string())?;
+        let mut scheduled = SCHEDULED.lock().unwrap();
+        for kernel in &program.kernels {
+            let kind = kernel
+                .name
+                .trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_');
+            *scheduled.entry(kind.into()).or_default() += 1;
+        }
+        drop(scheduled);
         let is_emulated = target.cpu == Cpu::Aarch64 && self.name != "native";
         let weights = if is_emulated {
             Vec::new()

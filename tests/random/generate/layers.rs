@@ -1,6 +1,6 @@
 //! Steps that spell out the layers of neural networks.
 
-use tensorlift_graph::{DType, Dim, Monoid, Op, Scalar, Type, Value, Window};
+use tensorlift_graph::{Convolution, DType, Dim, Monoid, Op, Scalar, Type, Value, Window};
 
 use super::Generator;
 use super::primitives::{convolve_with, factor, make_room, window};
@@ -81,7 +81,7 @@ fn epilogue(generator: &mut Generator, product: Value, axis: usize) -> Option<Va
 
 /// `x`, or now and then its rounding to bytes.
 fn maybe_quantized(generator: &mut Generator, x: Value) -> Option<Value> {
-    if !generator.dice.one_in(7) {
+    if !generator.dice.one_in(5) {
         return Some(x);
     }
     let (scaled, dtype) = (
@@ -98,15 +98,83 @@ pub fn convolution(generator: &mut Generator) -> Option<Value> {
     epilogue(generator, product, 1)
 }
 
+/// Has enough channels and positions for the schedules of large layers.
+pub fn wide_convolution(generator: &mut Generator) -> Option<Value> {
+    let mut channels =
+        || Dim::from(16 * (1 + generator.dice.below(4)) + generator.dice.pick(&[0, 0, 1, 7]));
+    let (inputs, outputs) = (channels(), channels());
+    let (mut shape, mut filter) = (
+        vec![generator.extent(2), inputs.clone()],
+        vec![outputs, inputs],
+    );
+    let (mut windows, mut size) = (vec![Window::UNIT; 2], generator.dice.pick(&[3, 3, 3, 5]));
+    for &most in generator
+        .dice
+        .pick(&[&[18, 18][..], &[18, 18], &[18, 18], &[150], &[4, 7, 7]])
+    {
+        let any = Dim::from(1 + generator.dice.below(most));
+        shape.push(if generator.dice.one_in(3) {
+            generator.extent(most)
+        } else {
+            any
+        });
+        filter.push(size.into());
+        windows.push(Window {
+            size: size.into(),
+            ..Window::UNIT
+        });
+        size = generator.dice.pick(&[size, size, size, 3, 1]);
+    }
+    generator.budget = generator.budget.max(20_000);
+    let x = generator.variable(DType::F32, &shape)?;
+    let x = maybe_quantized(generator, x)?;
+    let (padded, dtype) = (
+        make_room(generator, x, &windows, 0.0)?,
+        weight_dtype(generator, x),
+    );
+    let (ones, filter) = (
+        vec![1; shape.len() - 2],
+        generator.constant(dtype, &filter)?,
+    );
+    let convolution = Convolution {
+        strides: ones.clone(),
+        dilations: ones,
+        groups: 1,
+    };
+    let product = generator.add(Op::Convolve(convolution), &[padded, filter])?;
+    epilogue(generator, product, 1)
+}
+
+fn weight_dtype(generator: &Generator, x: Value) -> DType {
+    Some(generator.graph.dtype(x))
+        .filter(|dtype| dtype.is_float())
+        .unwrap_or(DType::I8)
+}
+
+/// Folds so many elements into one number that threads share the work.
+pub fn long_total(generator: &mut Generator) -> Option<Value> {
+    (generator.budget >= 60_000).then_some(())?;
+    let (dtype, rows) = (generator.dtype(), generator.extent(70));
+    let shape = [
+        ((140_000 + generator.dice.below(50_000)) / generator.cap(&rows)).into(),
+        rows,
+    ];
+    let (x, monoid) = (
+        generator.like(dtype, &shape)?,
+        generator
+            .dice
+            .pick(&[Monoid::Sum, Monoid::Max, Monoid::Min]),
+    );
+    fold(generator, monoid, x, &[0, 1])
+}
+
 pub fn linear(generator: &mut Generator) -> Option<Value> {
     let x = features(generator, &[2, 2, 3, 3, 4])?;
     let (x, shape) = (maybe_quantized(generator, x)?, generator.shape(x));
     let (depth, outer) = shape.split_last()?;
     let columns =
         generator.extent(4 * generator.budget / generator.room(outer).max(generator.cap(depth)));
-    let dtype = Some(generator.graph.dtype(x))
-        .filter(|dtype| dtype.is_float())
-        .unwrap_or(DType::I8);
+    let dtype = weight_dtype(generator, x);
     let weights = factor(
         generator,
         dtype,

@@ -44,6 +44,7 @@ const STEPS: &[(usize, Step)] = &[
 /// What the planner fuses or lays out specially.
 const LAYERS: &[(usize, Step)] = &[
     (8, layers::convolution),
+    (1, layers::wide_convolution),
     (6, layers::linear),
     (3, layers::softmax),
     (3, layers::normalize),
@@ -51,6 +52,7 @@ const LAYERS: &[(usize, Step)] = &[
     (2, layers::pooling),
     (2, layers::gate),
     (1, layers::one_hot),
+    (1, layers::long_total),
 ];
 
 struct Generator {
@@ -80,7 +82,7 @@ pub fn generate(seed: u64) -> Graph {
         symbols: Vec::new(),
         caps: Vec::new(),
         input_symbols: Vec::new(),
-        budget: dice.pick(&[200, 1000, 1000, 4000, 4000, 20_000]),
+        budget: dice.pick(&[200, 1000, 1000, 4000, 4000, 20_000, 60_000]),
         layer_rarity: dice.pick(&[1, 2, 8, 8, 50]),
         special: dice.one_in(4),
         dice,
@@ -156,6 +158,7 @@ impl Generator {
     }
 
     fn steps(&mut self, count: usize) {
+        let mut previous = None;
         for _ in 0..count {
             let table = if self.dice.one_in(self.layer_rarity) {
                 LAYERS
@@ -168,6 +171,9 @@ impl Generator {
             let step = weighted
                 .nth(self.dice.below(weighted.clone().count()))
                 .unwrap();
+            // Many rules merge two of a kind.
+            let step = previous.filter(|_| self.dice.one_in(5)).unwrap_or(step);
+            previous = Some(step);
             let value = step(self);
             self.pool.extend(value);
         }

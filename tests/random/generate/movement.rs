@@ -65,6 +65,10 @@ pub fn narrow(generator: &mut Generator, x: Value, axis: usize, stride: Stride) 
 
 pub fn slice(generator: &mut Generator) -> Option<Value> {
     let (x, axis) = generator.along()?;
+    (0..generator.dice.pick(&[1, 1, 2])).try_fold(x, |x, _| slice_axis(generator, x, axis))
+}
+
+fn slice_axis(generator: &mut Generator, x: Value, axis: usize) -> Option<Value> {
     let whole = generator.shape(x).remove(axis);
     let (most, step) = (
         generator.cap(&whole),

@@ -26,7 +26,13 @@ pub fn map(generator: &mut Generator) -> Option<Value> {
     );
     let mut operands = vec![x];
     while operands.len() + usize::from(function == Select) < function.arity() {
-        operands.push(generator.like(dtype, &shape)?);
+        // Identities with these numbers are true of integers, and seldom of floats.
+        let number = generator.dice.pick(&[0.0, 0.0, -0.0, 1.0]);
+        operands.push(match generator.dice.below(12) {
+            0 | 1 => generator.fill(dtype, &shape, number)?,
+            2 => x,
+            _ => generator.like(dtype, &shape)?,
+        });
     }
     generator.dice.shuffle(&mut operands);
     if function == Select {
@@ -247,11 +253,13 @@ pub fn convolve_with(
     let pixels = generator.room(&shape) / generator.cap(&shape[1]);
     let most = 3 * generator.budget / groups / pixels.max(generator.room(&filter));
     let depthwise = groups == channels && !generator.dice.one_in(4);
-    filter[0] = if depthwise {
-        Dim::ONE
+    let wide = Dim::from(most.clamp(1, generator.dice.pick(&[16, 31, 40, 64, 81])));
+    let outputs = if generator.dice.one_in(2) {
+        wide
     } else {
         generator.extent(most)
-    } * groups;
+    };
+    filter[0] = if depthwise { Dim::ONE } else { outputs } * groups;
     let convolution = Convolution {
         strides: spatial.iter().map(|window| window.stride).collect(),
         dilations: spatial.iter().map(|window| window.dilation).collect(),
