@@ -175,3 +175,48 @@ fn distance(like: &Array, a: u64, b: u64) -> Option<f64> {
     let gap = Some((x - y).abs()).filter(|gap| like.dtype().is_float() && !gap.is_nan());
     (a != b && !(x.is_nan() && y.is_nan())).then_some(gap.unwrap_or(f64::INFINITY))
 }
+
+#[test]
+fn the_judge_allows_rounding_and_nothing_else() {
+    let graph = |nodes: &str| -> Graph {
+        let start = "metadata call = \"3\"\nv0: f32[300] = input x\nv1: f32[300] = constant";
+        format!("{start} {nodes}\noutput v9").parse().unwrap()
+    };
+    let cases = [
+        (
+            "[3]\nv2 = div v0, v1\nv9 = exp v2",
+            "[0.33333334]\nv2 = mul v0, v1\nv9 = exp v2",
+            true,
+        ),
+        (
+            "[1000]\nv2 = add v0, v1\nv9 = sub v2, v1",
+            "[1]\nv9 = mul v0, v1",
+            true,
+        ),
+        (
+            "[3]\nv2 = div v0, v1\nv9 = exp v2",
+            "[0.3333]\nv2 = mul v0, v1\nv9 = exp v2",
+            false,
+        ),
+        (
+            "[0]\nv2 = mul v0, v1\nv9 = add v2, v1",
+            "[0]\nv9 = mul v0, v1",
+            false,
+        ),
+        (
+            "[0]\nv2 = less v0, v1\nv9 = not v2",
+            "[0]\nv9 = less_equal v1, v0",
+            false,
+        ),
+    ];
+    for (original, rewritten, allowed) in cases {
+        let original = graph(original);
+        let mut judge = Judge::new(&original).unwrap();
+        let found = outcomes(interpret(&graph(rewritten), &judge.inputs));
+        assert_eq!(
+            judge.compare(&found, THOROUGH).is_ok(),
+            allowed,
+            "{rewritten}"
+        );
+    }
+}
