@@ -56,7 +56,13 @@ pub fn constant(graph: &Graph, value: Value) -> Option<Array> {
 fn is_worthwhile(op: &Op, ty: &Type, size: usize, sources: &[Source]) -> bool {
     let stored = sources.iter().map(|source| source.stored);
     let (largest, total) = (stored.clone().max().unwrap_or(0), stored.sum::<usize>());
-    let limit = SMALL.max(largest).max(MAX_GROWN.min(2 * total));
+    // A map grows only through a broadcast, as when packed weights are unpacked. Kernels do that as they read.
+    let grown = if let Op::Map(_) = op {
+        0
+    } else {
+        MAX_GROWN.min(2 * total)
+    };
+    let limit = SMALL.max(largest).max(grown);
     // Integers may be shapes, which builders need to read.
     let is_shape = size <= MAX_SYMBOLIC && !ty.dtype.is_float();
     if let Op::View(_) = op {

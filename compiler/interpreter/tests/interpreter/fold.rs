@@ -122,3 +122,13 @@ fn weights_are_read_through_views_but_not_copied_by_them() {
         None
     );
 }
+
+#[test]
+fn packed_weights_are_not_unpacked() {
+    let nodes = "v1: i32[5000, 1] = constant [33]
+         v2: i32[1, 2] = constant [0, 4]
+         v3: i32[5000, 2] = broadcast v1
+         v4: i32[5000, 2] = broadcast v2
+         v5 = shift_right v3, v4";
+    assert_eq!(folded(nodes), None);
+}
