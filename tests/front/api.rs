@@ -104,3 +104,20 @@ fn onnx_options_are_not_ignored_on_a_graph() {
     let error = tensorlift::compile(Graph::default(), &options).unwrap_err();
     assert!(matches!(error, Error::Options(_)), "{error}");
 }
+
+#[test]
+fn a_chain_of_lookups_is_one_kernel() {
+    let graph: Graph = "v0: i32[n] = input start
+        v1: i32[4] = constant [2, 0, 3, 1]
+        v2 = gather v1, v0, 0
+        v3 = gather v1, v2, 0
+        v4 = add v2, v3
+        v5 = gather v1, v4, 0
+        output v5"
+        .parse()
+        .unwrap();
+    let model = tensorlift::compile(&graph, &Options::default()).unwrap();
+    assert_eq!(model.description().launches.len(), 1);
+    let found = run(&model, &Array::new(&[4], vec![0, 1, 2, 3]).unwrap());
+    assert_eq!(found, [Array::new(&[4], vec![1, 3, 1, 0]).unwrap()]);
+}

@@ -62,7 +62,10 @@ impl Formula {
 impl Generator {
     /// Cycles to load or store one vector along `lane`.
     pub(crate) fn access_cycles(&self, at: &Position, lane: Option<&Symbol>) -> f64 {
-        let Some(lane) = lane else { return 0.5 };
+        // A looked-up position has to leave its vector register and be clamped.
+        let Some(lane) = lane else {
+            return 0.5 + 3.0 * at.lookups.len() as f64;
+        };
         let looked_up = at
             .lookups
             .iter()

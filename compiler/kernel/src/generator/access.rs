@@ -74,16 +74,31 @@ impl Generator {
     }
 
     fn spread(&mut self, at: &Position) -> (Dim, Spread) {
-        let (value, mut varying) = self.look_up(at);
+        let (mut value, mut varying) = self.look_up(at);
         let stride = self
             .scope
             .chunk
             .as_ref()
             .map_or(Some(Dim::ZERO), |chunk| value.slope(&chunk.axis));
-        if let Some(stride) = stride.filter(|_| varying.is_empty()) {
+        if let Some(stride) = stride.clone().filter(|_| varying.is_empty()) {
             return (value, Spread::Stride(self.resolve(&stride)));
         }
-        varying.extend(self.lane_positions(&value));
+        let moving = self
+            .scope
+            .chunk
+            .as_ref()
+            .filter(|_| stride.is_some_and(|stride| stride != 0));
+        if let Some(axis) = moving.map(|chunk| chunk.axis.clone()) {
+            // Offsets from the first lane fit the 32 bits of a hardware gather, however long the axis is.
+            let lane = self.formula.symbol(0, (self.width() - 1).into());
+            value = value.with(&axis, &(Dim::from(&axis) + &lane));
+            varying.push((
+                lane,
+                self.vector(DType::I32, self.width(), Instruction::LaneNumbers),
+            ));
+        } else {
+            varying.extend(self.lane_positions(&value));
+        }
         let (lanewise, shared) = split_varying(&value, varying.iter().map(|bound| &bound.0));
         (
             shared,

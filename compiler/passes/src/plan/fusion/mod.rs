@@ -222,6 +222,10 @@ impl Grower<'_> {
                 self.groups.entry(root).or_default().rows = Some((body, rows.clone()));
                 Some(body)
             }
+            // A lookup of single elements reads its positions as a map would.
+            Op::Gather { .. } if position > 0 && self.graph.shape(operand) == node.ty.shape => {
+                Some(path)
+            }
             Op::Gather { .. } => {
                 let each_index_once = self.graph.ty(operand).size() == node.ty.size();
                 (position > 0 && each_index_once).then(|| self.paths.irregular(path, value))
