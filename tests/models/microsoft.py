@@ -92,10 +92,12 @@ def norms() -> dict[str, Case]:
 
 
 def blocks() -> dict[str, Case]:
-    def matmul(bits: int, depth: int, points: str = "", half: bool = False, **more: Any) -> Case:
+    def matmul(
+        bits: int, depth: int, points: str = "", half: bool = False, rows: int = 3, **more: Any
+    ) -> Case:
         count = -(-depth // 32)
         packed = {"packed": codes(70, -(-count * bits // 8)), "float": noise(70, count) + 8}
-        inputs = [noise(2, 3, depth), codes(70, count, 4 * bits), scales(70, count), noise(70)]
+        inputs = [noise(1, rows, depth), codes(70, count, 4 * bits), scales(70, count), noise(70)]
         *inputs, bias = halved(inputs) if half else inputs
         rest = [packed.get(points), None, bias]
         return node("MatMulNBits", inputs + rest, K=depth, N=70, bits=bits, block_size=32, **more)
@@ -105,6 +107,10 @@ def blocks() -> dict[str, Case]:
     signed = partial(codes, dtype=ml_dtypes.int4, low=-8, high=8)
     return {
         "matmul_4_bits": matmul(4, 1024),
+        "matmul_4_bits_one_row": matmul(4, 1024, "packed", rows=1),
+        "matmul_4_bits_odd_blocks": matmul(4, 32 * 31, "packed", rows=1),
+        "matmul_4_bits_many_rows": matmul(4, 1024, "packed", rows=50),
+        "matmul_4_bits_fed": matmul(4, 64, "packed", fed=range(4)),
         "matmul_4_bits_ragged": matmul(4, 75, "packed"),
         "matmul_4_bits_float_points": matmul(4, 96, "float"),
         "matmul_3_bits": replace(matmul(3, 64), message="must have 2, 4 or 8 bits, found 3"),

@@ -20,24 +20,40 @@ fn bits(node: &Node<'_>) -> Result<usize> {
     }
 }
 
-/// The first `count` codes in the bytes along the last axis. A byte's lowest bits come first.
-fn unpack(bytes: Tensor<'_>, bits: usize, count: impl Into<Dim>) -> Result<Tensor<'_>> {
-    ensure!(
-        bytes.dtype() == DType::U8,
-        "packed weights must be u8, found {}",
-        bytes.dtype()
-    );
-    let (last, shifts) = (
-        bytes.axis(-1)?,
-        bytes.builder().iota(8 / bits, DType::I32) * bits,
-    );
-    // Spreading the bytes before anything else makes a result too large for constant folding.
-    let codes = bytes
-        .repeated(last + 1, shifts.dim(0))
+/// The first `count` codes in the integers along the last axis. An integer's lowest bits come first.
+fn unpack(words: Tensor<'_>, bits: usize, count: impl Into<Dim>) -> Result<Tensor<'_>> {
+    let shifts = words
+        .builder()
+        .iota(8 * words.dtype().size() / bits, DType::I32)
+        * bits;
+    let codes = words
         .to_i32()
+        .expand_dims(-1)
         .shift_right(shifts)
         .bitwise_and((1 << bits) - 1);
+    let last = words.axis(-1)?;
     Ok(codes.merged(last..last + 2).narrow(-1, 0, count))
+}
+
+/// A matrix of bytes with this many rows. If they are constant, each four are read as one `i32`,
+/// which a vector's lane holds without widening.
+fn rows_of_words(bytes: Tensor<'_>, rows: usize, row_bytes: usize) -> Tensor<'_> {
+    let as_words = |array: Array| {
+        Array::from_bytes(DType::I32, &[rows, row_bytes / 4], array.bytes().clone()).ok()
+    };
+    let words = bytes.as_array().and_then(as_words);
+    words.map_or_else(
+        || bytes.reshape([rows, row_bytes]),
+        |words| bytes.builder().constant(words),
+    )
+}
+
+/// All the codes in the rows of a matrix, in a form that is folded if the bytes are constant.
+/// Zero points are few, and kernels read them fastest with one for each block.
+fn unpack_early(bytes: Tensor<'_>, bits: usize) -> Tensor<'_> {
+    let code = |shift: usize| bytes.shift_right(shift).bitwise_and((1 << bits) - 1);
+    let codes: Vec<Tensor<'_>> = (0..8).step_by(bits).map(code).collect();
+    bytes.builder().stack(&codes, 2).merged(1..3)
 }
 
 /// Repeats each parameter along `axis` for the `size` elements of its block, up to `count` in all.
@@ -65,6 +81,11 @@ fn matmul<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
         size.is_power_of_two() && size >= 8,
         "the block size must be a power of two from 8 on, found {size}"
     );
+    ensure!(
+        bytes.dtype() == DType::U8,
+        "packed weights must be u8, found {}",
+        bytes.dtype()
+    );
     let blocks = depth.div_ceil(size);
     let per_code = |parameters: Tensor<'g>| {
         spread(
@@ -76,15 +97,14 @@ fn matmul<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     };
     let zero_point = match node.optional(3)? {
         Some(points) if points.dtype().is_float() => per_code(points),
-        Some(points) => per_code(unpack(
-            points.reshape([columns, (blocks * bits).div_ceil(8)]),
-            bits,
-            blocks,
-        )?),
+        Some(points) => per_code(
+            unpack_early(points.reshape([columns, (blocks * bits).div_ceil(8)]), bits)
+                .narrow(1, 0, blocks),
+        ),
         None => middle(node, bits),
     };
     let values = unpack(
-        bytes.reshape([columns, blocks * size * bits / 8]),
+        rows_of_words(bytes, columns, blocks * size * bits / 8),
         bits,
         depth,
     )?;
