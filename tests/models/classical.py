@@ -20,9 +20,9 @@ def floats(count: int, seed: int = 0) -> list[float]:
     return [float(number) for number in noise(count, seed=seed)]
 
 
-def samples(dtype: Any = np.float32) -> np.ndarray:
+def samples(count: int, dtype: Any = np.float32) -> np.ndarray:
     values = [*SPECIAL, -0.0, np.nan, -2, 0.7, np.nextafter(np.float32(1), 0), 3]
-    return np.random.default_rng(0).choice(values, (300, 4)).astype(dtype)
+    return np.random.default_rng(0).choice(values, (count, 4)).astype(dtype)
 
 
 def forest(
@@ -75,9 +75,9 @@ def staircase(steps: int, last: int) -> Case:
     )
 
 
-def trees() -> dict[str, Case]:
-    regressor = partial(node, "TreeEnsembleRegressor", [samples()])
-    classify = partial(classifier, "TreeEnsembleClassifier", [samples()])
+def trees(count: int) -> dict[str, Case]:
+    regressor = partial(node, "TreeEnsembleRegressor", [samples(count)])
+    classify = partial(classifier, "TreeEnsembleClassifier", [samples(count)])
     mixed, by_turns = [[0, 2], [1], [0, 1, 2], [2]] * 3, [[0], [1], [2]] * 3 + [[1]]
     precise = forest("target", [[0]] * 20, 4)
     nudged = np.array(precise.pop("nodes_values")) - 1e-12
@@ -100,7 +100,7 @@ def trees() -> dict[str, Case]:
         "trees_one_mode": regressor(n_targets=1, **forest("target", [[0]] * 9, 5, modes=1)),
         "trees_only_leaves": regressor(n_targets=2, **forest("target", [[0], [0, 1]], 0)),
         "trees_double": node(
-            "TreeEnsembleRegressor", [samples(np.float64)], n_targets=1, **precise
+            "TreeEnsembleRegressor", [samples(count, np.float64)], n_targets=1, **precise
         ),
         "trees_deep": staircase(101, 202),
         "trees_cycle": replace(staircase(5, 2), message="a tree has a cycle"),
@@ -110,7 +110,9 @@ def trees() -> dict[str, Case]:
             message="for target 2, and there are 2",
         ),
         "trees_missing_feature": replace(
-            node("TreeEnsembleRegressor", [samples()[:, :3]], **forest("target", [[0]] * 9, 5)),
+            node(
+                "TreeEnsembleRegressor", [samples(count)[:, :3]], **forest("target", [[0]] * 9, 5)
+            ),
             message="the trees read 4 features",
         ),
         "trees_boosted": classify(
@@ -191,7 +193,7 @@ def features() -> dict[str, Case]:
         "scaler": node("Scaler", [x], offset=floats(4), scale=floats(4, 1)),
         "scaler_integers": node("Scaler", [whole], offset=[1.5], scale=[2.0]),
         "imputer": node(
-            "Imputer", [samples()], imputed_value_floats=floats(4), replaced_value_float=np.nan
+            "Imputer", [samples(30)], imputed_value_floats=floats(4), replaced_value_float=np.nan
         ),
         "imputer_integers": node(
             "Imputer", [whole], imputed_value_int64s=[9], replaced_value_int64=3
@@ -212,5 +214,10 @@ def features() -> dict[str, Case]:
 
 
 if __name__ == "__main__":
-    cases = trees() | linear() | features()
+    cases = (
+        trees(300)
+        | {f"{name}_few": case for name, case in trees(11).items()}
+        | linear()
+        | features()
+    )
     main(__doc__, {name: partial(replace, case) for name, case in cases.items()})

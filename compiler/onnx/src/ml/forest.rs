@@ -1,17 +1,11 @@
-//! Evaluates decision trees with gathers, for all samples and trees at once.
-//!
-//! Every test is rewritten as `feature <= threshold`. The two children of a split lie in adjacent
-//! slots of a table, so a step down adds the test's outcome to the first one's position. A leaf's
-//! slot fails its test and leads to itself, so all trees take as many steps as the deepest.
+//! Rewrites decision trees so that every test is `feature <= threshold`, and scores samples with them.
 
-use tensorlift_builder::Step;
-
-use super::{integers, vector};
+use super::descent::{Slot, Table};
+use super::vector;
 use crate::ops::prelude::*;
 
-/// Deeper forests are descended in a loop, so that their code stays small.
-const UNROLLED_LEVELS: usize = 32;
-const LEVELS_PER_ITERATION: usize = 8;
+/// From this many samples on, vectors run over the samples and not over the trees.
+const MANY_SAMPLES: usize = 12;
 /// The most numbers in the table of leaves, which is dense though the file's list is not.
 const MAX_WEIGHTS: usize = 1 << 28;
 
@@ -217,14 +211,36 @@ impl Forest {
                 "the trees need a table of more than {MAX_WEIGHTS} weights"
             ));
         }
-        let reached = descend(
+        let entry = |(position, slot): (usize, &Option<Child>)| match *slot {
+            Some(Child::Split(number)) => {
+                let Split {
+                    feature,
+                    negated,
+                    threshold,
+                    ..
+                } = splits[number];
+                Slot {
+                    feature,
+                    negated,
+                    threshold: rounded_down(threshold, x.dtype()),
+                    next: trees + 2 * number,
+                }
+            }
+            _ => Slot {
+                feature: 0,
+                negated: false,
+                threshold: f64::NAN,
+                next: position,
+            },
+        };
+        let depth = depths.into_iter().max().unwrap_or(0);
+        let table = Table::new(
             node,
             x,
-            &splits,
-            &slots,
+            slots.iter().enumerate().map(entry).collect(),
             trees,
-            depths.into_iter().max().unwrap_or(0),
-        )?;
+            depth,
+        );
 
         let identity = DType::F64.decode(monoid.identity(DType::F64));
         let mut weights = vec![identity; slots.len() * width];
@@ -243,32 +259,39 @@ impl Forest {
             }
         }
         let weights = vector(node, x.dtype(), weights);
-        let (terms, axis) = match width {
-            1 => (
-                weights.gathered(0, &[reached]).reshape((
-                    x.dim(0),
-                    self.targets,
-                    trees / self.targets,
-                )),
-                2,
-            ),
-            _ => (
-                weights
-                    .reshape([slots.len(), width])
-                    .gathered(0, &[reached]),
-                1,
-            ),
+        let total = |terms: Tensor<'g>, axis: usize| {
+            let reduction = tensorlift_graph::Op::Reduce {
+                monoid,
+                axes: vec![axis],
+            };
+            node.builder().primitive(reduction, &[terms]).squeeze(axis)
         };
-        let totals = node
+        let many = node
             .builder()
-            .primitive(
-                tensorlift_graph::Op::Reduce {
-                    monoid,
-                    axes: vec![axis],
-                },
-                &[terms],
-            )
-            .squeeze(axis);
+            .constant_as(x.dim(0), DType::I64)
+            .greater_equal(MANY_SAMPLES);
+        let totals = node.builder().branch(many, &mut |many| {
+            let (reached, tree_axis) = if many {
+                (table.descend_by_tree()?, 0)
+            } else {
+                (table.descend_by_sample()?, 1)
+            };
+            if width > 1 {
+                return Ok(vec![total(
+                    weights
+                        .reshape([slots.len(), width])
+                        .gathered(0, &[reached]),
+                    tree_axis,
+                )]);
+            }
+            let groups = [self.targets.into(), (trees / self.targets).into()];
+            let terms = weights
+                .gathered(0, &[reached])
+                .regrouped(tree_axis..tree_axis + 1, &groups);
+            Ok(vec![
+                total(terms, tree_axis + 1).move_axis(tree_axis as i64, 1),
+            ])
+        })?[0];
         Ok(if monoid == Monoid::Sum {
             totals
         } else {
@@ -338,89 +361,4 @@ impl Forest {
                 .collect()
         })
     }
-}
-
-/// The slot at which each sample ends in each tree. The first `trees` slots are the roots, and those
-/// after them are the children of each split in turn.
-fn descend<'g>(
-    node: &Node<'g>,
-    x: Tensor<'g>,
-    splits: &[Split],
-    slots: &[Option<Child>],
-    trees: usize,
-    depth: usize,
-) -> Result<Tensor<'g>> {
-    let (builder, shape) = (node.builder(), [x.dim(0), trees.into()]);
-    let mut reached = builder.iota(trees, DType::I32).broadcast_to(shape.clone());
-    let Some(features) = splits.iter().map(|split| split.feature + 1).max() else {
-        return Ok(reached);
-    };
-    builder.require(
-        x.dim(1) - features,
-        &format!("the trees read {features} features, and the input has fewer"),
-    );
-    let x = x.narrow(1, 0, features);
-    let columns = if splits.iter().any(|split| split.negated) {
-        x.concat(-x, 1)
-    } else {
-        x
-    };
-
-    // One word holds a slot's column and the position of its children, which saves a gather.
-    let column_bits = (2 * features).next_power_of_two().ilog2();
-    let word = if slots.len() << column_bits <= i32::MAX as usize {
-        DType::I32
-    } else {
-        DType::I64
-    };
-    let entry = |(position, slot): (usize, &Option<Child>)| match *slot {
-        Some(Child::Split(number)) => {
-            let Split {
-                feature,
-                negated,
-                threshold,
-                ..
-            } = splits[number];
-            let column = feature + usize::from(negated) * features;
-            (
-                ((trees + 2 * number) << column_bits | column) as i64,
-                rounded_down(threshold, x.dtype()),
-            )
-        }
-        _ => ((position << column_bits) as i64, f64::NAN),
-    };
-    let (words, thresholds): (Vec<i64>, Vec<f64>) = slots.iter().enumerate().map(entry).unzip();
-    let (words, thresholds) = (
-        integers(node, word, words),
-        vector(node, x.dtype(), thresholds),
-    );
-    let sample = builder
-        .iota(x.dim(0), DType::I32)
-        .expand_dims(1)
-        .broadcast_to(shape);
-    let step = |slot: Tensor<'g>, _| {
-        let word = words.gathered(0, &[slot]);
-        let feature = columns.gathered(
-            0,
-            &[
-                sample,
-                word.bitwise_and((1_i64 << column_bits) - 1).to_i32(),
-            ],
-        );
-        word.shift_right(i64::from(column_bits)).to_i32()
-            + feature.less_equal(thresholds.gathered(0, &[slot])).to_i32()
-    };
-    if depth <= UNROLLED_LEVELS {
-        return Ok((0..depth).fold(reached, step));
-    }
-    let iterations = depth.div_ceil(LEVELS_PER_ITERATION).into();
-    reached = builder
-        .repeat(Some(iterations), false, &[reached], &mut |_, carried| {
-            Ok(Step {
-                next: vec![(0..LEVELS_PER_ITERATION).fold(carried[0], step)],
-                stacked: Vec::new(),
-            })
-        })?
-        .last[0];
-    Ok(reached)
 }

@@ -1,5 +1,6 @@
 //! The domain ai.onnx.ml, on numbers: trees, linear models and their preprocessing.
 
+mod descent;
 mod features;
 mod forest;
 mod linear;
