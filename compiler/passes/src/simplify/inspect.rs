@@ -9,6 +9,9 @@ pub const MAX_VIEWS: usize = 8;
 /// Larger constants are not searched for a pattern.
 pub const MAX_SEARCHED: usize = 1 << 16;
 
+/// Several rules ask at each use whether a constant is one number, so that search is shorter.
+const MAX_UNIFORM: usize = 4096;
+
 /// The operands of `value`, if it applies `function`.
 pub fn as_map<const N: usize>(graph: &Graph, value: Value, function: Scalar) -> Option<[Value; N]> {
     (graph[value].op == Op::Map(function)).then(|| graph[value].operands[..].try_into().ok())?
@@ -44,7 +47,7 @@ pub fn stored(graph: &Graph, value: Value) -> Option<&Array> {
 
 /// The number that every element equals. Integers that `f64` cannot hold give `None`.
 pub fn uniform(graph: &Graph, value: Value) -> Option<f64> {
-    let array = stored(graph, value).filter(|array| array.size() <= MAX_SEARCHED)?;
+    let array = stored(graph, value).filter(|array| array.size() <= MAX_UNIFORM)?;
     let first = array.bits().next()?;
     let number = array.dtype().decode(first);
     let exact = array.dtype().is_float() || number.abs() < (1_u64 << 53) as f64;
