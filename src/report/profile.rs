@@ -208,8 +208,8 @@ mod tests {
         };
         let mut profile = Profile::default();
         for time in [15, 900, 14] {
-            let product = event(0, time, 1_500_000, 75_000);
-            profile.add(vec![product.clone(), product, event(1, 10, 0, 800_000)]);
+            let product = event(0, time, 1_600_000, 75_000);
+            profile.add(vec![product.clone(), product, event(1, 10, 0, 850_000)]);
         }
         let launch = |kernel: &str, labels: &[&str]| LaunchInfo {
             kernel: kernel.into(),
@@ -226,9 +226,9 @@ mod tests {
         };
         expect![[r"
             kernel   runs    us   share  GFLOP/s  of peak  GB/s  of memory  nodes
-            product     2  30.0   75.0%    100.0      50%   5.0        10%  /a/b/MatMul, Add, c/Relu
-            map         1  10.0   25.0%      0.0       0%  80.0     cached  copy +2
-            all         3  40.0  100.0%     75.0      38%  23.8        48%
+            product     2  30.0   75.0%    106.7      53%   5.0        10%  /a/b/MatMul, Add, c/Relu
+            map         1  10.0   25.0%      0.0       0%  85.0     cached  copy +2
+            all         3  40.0  100.0%     80.0      40%  25.0        50%
 
             One core peaks at 200 GFLOP/s, and reads 100 GB/s from its L2 cache and 50 GB/s from memory.
         "]]
