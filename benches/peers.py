@@ -3,6 +3,8 @@
 Each engine computes in float32, through its Python API, in a process of its own on the same cores.
 The engines alternate for several rounds, and each one's best median is reported. An engine whose
 outputs differ from the folder's stored ones gets no time.
+
+With --precision or --weights, the table also shows each engine's relative error.
 """
 
 import argparse
@@ -37,8 +39,16 @@ def stored(folder: Path, kind: str) -> dict[str, np.ndarray]:
 class Case:
     """A model and its inputs. `shapes` and `dims` say the same in two ways, or nothing."""
 
-    def __init__(self, folder: Path, threads: int, dynamic: bool) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        threads: int,
+        dynamic: bool,
+        precision: str = "f32",
+        weights: str = "exact",
+    ) -> None:
         self.path, self.threads = folder / "model.onnx", threads
+        self.precision, self.weights = precision, weights
         self.inputs = stored(folder, "input")
         self.shapes = {} if dynamic else {name: [*x.shape] for name, x in self.inputs.items()}
         self.dims: dict[str, int] = {}
@@ -49,10 +59,20 @@ class Case:
                     self.dims[dim.dim_param] = extent
 
 
-def prepare_tensorlift(case: Case) -> Call:
+def compile_case(case: Case) -> Any:
     import tensorlift
 
-    model = tensorlift.compile(case.path, shapes=case.shapes, threads=case.threads)
+    return tensorlift.compile(
+        case.path,
+        shapes=case.shapes,
+        threads=case.threads,
+        precision=case.precision,
+        weights=case.weights,
+    )
+
+
+def prepare_tensorlift(case: Case) -> Call:
+    model = compile_case(case)
     return lambda: model.run(None, case.inputs)
 
 
@@ -60,7 +80,7 @@ def prepare_shared_object(case: Case) -> Call:
     import tensorlift
 
     with tempfile.TemporaryDirectory() as folder:
-        tensorlift.compile(case.path, shapes=case.shapes).save(f"{folder}/model.so")
+        compile_case(case).save(f"{folder}/model.so")
         model = tensorlift.load(f"{folder}/model.so", threads=case.threads)
     return lambda: model.run(None, case.inputs)
 
@@ -86,7 +106,7 @@ def prepare_openvino(case: Case) -> Call:
         model.reshape(case.shapes)
     settings = {
         # Its default is bfloat16 on a CPU that has it.
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": case.precision,
         "INFERENCE_NUM_THREADS": case.threads,
         "PERFORMANCE_HINT": "LATENCY",
     }
@@ -132,9 +152,13 @@ def worst_error(outputs: Sequence[Any], folder: Path) -> float:
     return float(np.max([norm(np.float64(x).ravel() - y.ravel()) / norm(y) for x, y in pairs]))
 
 
-def tolerance(folder: Path) -> float:
+def is_lowered(options: argparse.Namespace) -> bool:
+    return (options.precision, options.weights) != ("f32", "exact")
+
+
+def tolerance(folder: Path, lowered: bool = False) -> float:
     # In a quantised model, a different rounding moves an activation by a whole step.
-    return 0.15 if "int8" in folder.name else 1e-4
+    return 0.15 if "int8" in folder.name or lowered else 1e-4
 
 
 def measure(engine: str, folder: Path, options: argparse.Namespace) -> Timing:
@@ -142,7 +166,7 @@ def measure(engine: str, folder: Path, options: argparse.Namespace) -> Timing:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     package, prepare = ENGINES[engine]
     importlib.import_module(package)
-    case = Case(folder, options.threads, options.dynamic)
+    case = Case(folder, options.threads, options.dynamic, options.precision, options.weights)
 
     clock = time.perf_counter
     began = clock()
@@ -150,7 +174,7 @@ def measure(engine: str, folder: Path, options: argparse.Namespace) -> Timing:
     outputs = call()
     first_result = clock() - began
     error = worst_error(outputs, folder)
-    if not error < tolerance(folder):
+    if not error < tolerance(folder, is_lowered(options)):
         raise ValueError(f"wrong outputs (relative error {error:.1e})")
 
     samples: list[float] = []
@@ -181,6 +205,7 @@ def own_report(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     """What `tensorlift bench` says: compile time, operation count, the core's peak."""
     command = [sys.executable, "-m", "tensorlift", "bench", str(folder), "--json", "--threads=1"]
     command += ["--dynamic"] * options.dynamic + ["--no-interpreter"] * (not options.interpreter)
+    command += [f"--precision={options.precision}", f"--weights={options.weights}"]
     report: dict[str, Any] = json.loads(subprocess.check_output(command))
     return report
 
@@ -200,6 +225,9 @@ def row(
 
     cells = {f"{engine}, us": "failed" for engine in options.engines}
     cells |= {f"{engine}, us": microseconds(t.median_us) for engine, t in timings.items()}
+    if is_lowered(options):
+        cells |= {f"{engine}, error": "-" for engine in options.engines}
+        cells |= {f"{engine}, error": f"{t.relative_error:.1e}" for engine, t in timings.items()}
     if options.interpreter:
         median = report.get("interpreted", {}).get("median_us")
         cells["interpreter, us"] = microseconds(median) if median else "-"
@@ -226,6 +254,8 @@ def parse_options() -> argparse.Namespace:
     add("--interpreter", action="store_true", help="add a column for tensorlift's interpreter")
     add("--threads", type=int, default=1)
     add("--dynamic", action="store_true", help="leave the models' symbolic dims unfixed")
+    add("--precision", choices=["f32", "bf16"], default="f32", help="for tensorlift and OpenVINO")
+    add("--weights", choices=["exact", "f16", "int8"], default="exact", help="for tensorlift")
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=0.7, help="for each engine in each round")
     add("--json", type=Path, help="also write every figure to this file")

@@ -475,3 +475,47 @@ fn weights_that_a_model_stores_narrow_stay_narrow() {
         );
     }
 }
+
+/// Data times the transpose of `(codes - 8) * scales`, with two codes in a byte and a scale for 32.
+fn four_bit_product<'g>(x: &[Tensor<'g>]) -> Tensor<'g> {
+    let shifts = x[1].builder().iota(2, DType::I32) * 4;
+    let codes = x[1]
+        .repeated(2, 2.into())
+        .to_i32()
+        .shift_right(shifts)
+        .bitwise_and(15)
+        .merged(1..3);
+    let weights = (codes.to_f32() - 8) * x[2].repeated(2, 32.into()).merged(1..3);
+    x[0].contract(weights.transpose([1, 0]))
+}
+
+#[test]
+fn four_bit_weights_are_expanded_for_one_row_and_many() {
+    let dice = &mut Dice(11);
+    let (codes, scales) = (
+        random(dice, DType::U8, &[150, 64]),
+        random(dice, DType::F32, &[150, 4]),
+    );
+    for (rows, feed) in [
+        (1, Feed::Sized),
+        (2, Feed::Symbolic(0)),
+        (7, Feed::Symbolic(0)),
+    ] {
+        let x = random(dice, DType::F32, &[rows, 128]);
+        let case = Case::new(
+            &[
+                (&x, feed),
+                (&codes, Feed::Constant),
+                (&scales, Feed::Constant),
+            ],
+            &four_bit_product,
+        );
+        // No term exceeds 8.
+        let size = 128.0 * 8.0;
+        case.check(&compiled(Precision::F32, Weights::Exact), |_| {
+            128.0 * F32_STEP * size
+        });
+        case.check(&with_bf16_tiles(Precision::BF16), |_| BF16_PRODUCT * size);
+        assert!(case.weight_bytes(Weights::Exact) < 150 * 128);
+    }
+}

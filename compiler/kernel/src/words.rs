@@ -77,6 +77,35 @@ impl Words {
         }
     }
 
+    /// The bits that a word holds for each element of `factor`, as an unsigned integer.
+    fn encode(&self, formula: &mut Formula, factor: Id) -> Id {
+        let element = self.element(formula.dtype(factor));
+        if element == DType::BF16 && formula.dtype(factor) != element {
+            // Adding half a step and cutting the rest off takes a third of the instructions of a
+            // cast, from which it differs only for ties and subnormals.
+            let x = formula.cast(factor, DType::F32);
+            let mask = formula.add(Expr::Constant(0xff80_0000), DType::U32);
+            let bits = formula.map(Scalar::Bitcast(DType::U32), &[x]);
+            let power = formula.map(Scalar::And, &[bits, mask]);
+            let power = formula.map(Scalar::Bitcast(DType::F32), &[power]);
+            let half_step = formula.number(1.0 / 256.0, DType::F32);
+            let raised = formula.map(Scalar::MulAdd, &[power, half_step, x]);
+            let bits = formula.map(Scalar::Bitcast(DType::U32), &[raised]);
+            let distance = formula.number(16.0, DType::U32);
+            return formula.map(Scalar::ShiftRight, &[bits, distance]);
+        }
+        let narrow = formula.cast(factor, element);
+        formula.map(Scalar::Bitcast(self.unsigned()), &[narrow])
+    }
+
+    fn unsigned(&self) -> DType {
+        if self.dot == Dot::Bytes {
+            DType::U8
+        } else {
+            DType::U16
+        }
+    }
+
     /// The number of the present word.
     pub fn position(&self) -> Dim {
         flat_position(&self.axes)
@@ -118,10 +147,10 @@ impl Words {
         lines: &Span,
         buffer: usize,
     ) {
-        let element = self.element(generator.formula.dtype(factor));
         let start =
             (Dim::from(&lines.axis) - &lines.start) * self.line(generator) * group(self.dot);
-        let value = generator.formula.cast(factor, element);
+        let bits = self.encode(&mut generator.formula, factor);
+        let value = generator.formula.cast(bits, self.unsigned());
         let store = Store {
             buffer,
             at: (&start + flat_position(&self.depth)).into(),
@@ -139,7 +168,7 @@ impl Words {
             generator.bind_flat(axes, &Dim::from(&lines.axis));
             nest.run(generator, &spans);
             if volume(&self.depth).modulo(group(self.dot)) != 0 {
-                let zero = generator.number(0.0, element, generator.lanes);
+                let zero = generator.number(0.0, self.unsigned(), generator.lanes);
                 (0..group(self.dot) - 1)
                     .for_each(|past| generator.store(buffer, &(&end + past).into(), zero));
             }
@@ -198,20 +227,13 @@ impl Words {
 
     /// The words of `factor`, put together from its elements.
     pub fn assemble(&self, generator: &mut Generator, factor: Id) -> Id {
-        let element = self.element(generator.formula.dtype(factor));
-        let unsigned = if element.size() == 1 {
-            DType::U8
-        } else {
-            DType::U16
-        };
-        let narrow = generator.formula.cast(factor, element);
-        let bits = generator.formula.map(Scalar::Bitcast(unsigned), &[narrow]);
+        let bits = self.encode(&mut generator.formula, factor);
         let bits = generator.formula.cast(bits, DType::I32);
         let mut word = self.member(generator, bits, 0);
         for member in 1..group(self.dot) {
             let bits = self.member(generator, bits, member);
             let formula = &mut generator.formula;
-            let distance = formula.number((member * 8 * element.size()) as f64, DType::I32);
+            let distance = formula.number((member * 32 / group(self.dot)) as f64, DType::I32);
             let moved = formula.map(Scalar::ShiftLeft, &[bits, distance]);
             word = formula.map(Scalar::Or, &[word, moved]);
         }

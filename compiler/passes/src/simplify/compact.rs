@@ -1,16 +1,19 @@
 //! Finds quantised weights that are better expanded by the product that reads them than by the folder.
 
 use rustc_hash::FxHashSet;
-use tensorlift_graph::{Dim, Graph, Op, Scalar, Value};
+use tensorlift_graph::{Array, Dim, Graph, Op, Scalar, Value};
 
 use super::Uses;
-use super::inspect::{MAX_VIEWS, stored};
+use super::inspect::stored;
 
 /// Fewer weights than this are not worth storing in fewer bits.
 pub const LARGE_WEIGHTS: usize = 1 << 14;
 
 /// With more rows than this, a product's time is that of its arithmetic.
 const FEW_ROWS: i64 = 8;
+
+/// The most nodes between a cast and its product.
+const MAX_STEPS: usize = 16;
 
 /// Whether the time of a contraction can be that of reading its right factor.
 pub fn has_few_rows(graph: &Graph, product: Value) -> bool {
@@ -19,50 +22,52 @@ pub fn has_few_rows(graph: &Graph, product: Value) -> bool {
     rows.bounds().0 <= FEW_ROWS
 }
 
-/// The casts of large constant bytes that lead, through a scale and a zero point, only to a product of few rows.
+/// The casts of large constant bytes that lead, by way of other constants, only to a product which
+/// has few rows or finds several weights in a byte.
 pub fn casts(graph: &Graph) -> FxHashSet<Value> {
     let widens_bytes = |&value: &Value| {
-        matches!(graph[value].op, Op::Map(Scalar::Cast(to)) if to.is_float())
+        matches!(graph[value].op, Op::Map(Scalar::Cast(to)) if to.size() > 1)
             && stored(graph, graph[value].operands[0])
-                .is_some_and(|array| array.dtype().size() == 1 && array.size() >= LARGE_WEIGHTS)
+                .is_some_and(|array| array.dtype().size() == 1)
+            && graph.ty(value).size().as_usize() >= Some(LARGE_WEIGHTS)
     };
     let mut casts: FxHashSet<Value> = graph.values().filter(widens_bytes).collect();
-    if !casts.is_empty() {
-        let uses = Uses::of(graph);
-        // Inside a loop the expansion would be hoisted, and then stored on every call.
-        let outermost: FxHashSet<&Value> = graph
-            .entries
-            .iter()
-            .flat_map(|entry| &entry.body.nodes)
-            .collect();
-        casts.retain(|&cast| {
-            reader(graph, &uses, cast)
-                .is_some_and(|product| outermost.contains(&product) && has_few_rows(graph, product))
-        });
+    if casts.is_empty() {
+        return casts;
     }
+    let (uses, mut steady) = (Uses::of(graph), Vec::<bool>::new());
+    for node in graph.values().map(|value| &graph[value]) {
+        steady
+            .push(node.op.is_pure() && node.operands.iter().all(|operand| steady[operand.index()]));
+    }
+    // From a loop the expansion would be hoisted, and then stored on every call.
+    let outermost: FxHashSet<&Value> = graph
+        .entries
+        .iter()
+        .flat_map(|entry| &entry.body.nodes)
+        .collect();
+    casts.retain(|&cast| {
+        let unpacks = stored(graph, graph[cast].operands[0]).map(Array::size)
+            < graph.ty(cast).size().as_usize();
+        reader(graph, &uses, cast).is_some_and(|product| {
+            steady[graph[product].operands[1].index()]
+                && outermost.contains(&product)
+                && (unpacks || has_few_rows(graph, product))
+        })
+    });
     casts
 }
 
-/// The contraction whose right factor is all that becomes of `value`.
+/// The contraction whose right factor is all that becomes of `value`, each element of it read once.
 fn reader(graph: &Graph, uses: &Uses, mut value: Value) -> Option<Value> {
-    for _ in 0..MAX_VIEWS {
+    for _ in 0..MAX_STEPS {
         let user = uses.only_user(value)?;
-        let (op, operands) = (&graph[user].op, &graph[user].operands);
-        if *op == Op::Contract {
-            return (operands[1] == value).then_some(user);
+        if graph[user].op == Op::Contract {
+            return (graph[user].operands[1] == value).then_some(user);
         }
-        let steady = |&operand: &Value| operand == value || is_constant(graph, operand, MAX_VIEWS);
-        let keeps_size = graph.ty(user).size() == graph.ty(value).size();
-        (matches!(op, Op::Map(_) | Op::View(_)) && keeps_size && operands.iter().all(steady))
-            .then_some(())?;
+        let repeats = !graph.ty(user).size().at_most(&graph.ty(value).size());
+        (matches!(graph[user].op, Op::Map(_) | Op::View(_)) && !repeats).then_some(())?;
         value = user;
     }
     None
-}
-
-/// Whether `value` is a constant under at most `steps` views and casts.
-fn is_constant(graph: &Graph, value: Value, steps: usize) -> bool {
-    let passes = matches!(graph[value].op, Op::View(_) | Op::Map(Scalar::Cast(_)));
-    matches!(graph[value].op, Op::Constant(_))
-        || passes && steps > 0 && is_constant(graph, graph[value].operands[0], steps - 1)
 }
