@@ -262,6 +262,21 @@ fn products_of_bf16_tensors_round_only_their_sums() {
 }
 
 #[test]
+fn heads_of_weights_share_their_rounded_rows() {
+    let dice = &mut Dice(12);
+    let (a, b) = (
+        random(dice, DType::F32, &[1, 70, 24]),
+        random(dice, DType::F32, &[3, 24, 100]),
+    );
+    let body: Body<'_> = &|x| x[0].repeated(0, 3.into()).merged(0..2).contract(x[1]);
+    let sizes = magnitudes([&a, &b], body);
+    let case = Case::new(&[(&a, Feed::Sized), (&b, Feed::Constant)], body);
+    case.check(&with_bf16_tiles(Precision::BF16), |at| {
+        (BF16_PRODUCT + 48.0 * F32_STEP) * sizes[at]
+    });
+}
+
+#[test]
 fn targets_without_bf16_multiply_in_f32() {
     let mut subjects = compiled(Precision::BF16, Weights::Exact);
     subjects.retain(|subject| subject.target.is_some_and(|target| !target.bf16_dot));

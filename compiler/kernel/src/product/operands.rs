@@ -65,7 +65,13 @@ impl Product {
             None => {
                 let line = words.line(generator);
                 let copy = generator.local_buffer(&(&line * most_rows), DType::I32);
-                generator.unless_prepared(panel, |generator| {
+                // Tasks in a row share their rows while only the panel, or a batch axis that the rows lack, changes.
+                let shared = self
+                    .batch
+                    .iter()
+                    .filter(|axis| !generator.formula.depends(self.left, axis));
+                let earlier = shared.map(Dim::from).sum::<Dim>() + panel;
+                generator.unless_prepared(&earlier, |generator| {
                     words.write_lines(generator, self.left, &self.rows, rows, copy)
                 });
                 let at = (Dim::from(&rows.axis) - &rows.start) * line + words.position();

@@ -114,8 +114,7 @@ impl Tile<'_> {
         };
         match self.depth.split_last() {
             None => generator.scoped(step),
-            Some((inner, outer)) => generator.each_of(outer, &mut |generator| {
-                generator.hoist(&[right]);
+            Some((inner, outer)) => each_hoisting(generator, outer, right, &mut |generator| {
                 // Two places far apart are read from memory faster than one.
                 let halves = self.lookahead.iter().any(Lookahead::is_from_memory)
                     && inner.length.modulo(2) == 0;
@@ -143,6 +142,24 @@ impl Tile<'_> {
         }
         sums.into_iter().map(|sum| generator.read(sum)).collect()
     }
+}
+
+/// Runs `body` for each index of `spans`, with each part of `factor` computed outside the loops that it ignores.
+fn each_hoisting(
+    generator: &mut Generator,
+    spans: &[Span],
+    factor: Id,
+    body: &mut dyn FnMut(&mut Generator),
+) {
+    generator.scoped(|generator| {
+        generator.hoist(&[factor]);
+        match spans.split_first() {
+            Some((first, rest)) => generator.each(first, |generator| {
+                each_hoisting(generator, rest, factor, body)
+            }),
+            None => body(generator),
+        }
+    });
 }
 
 /// How many steps one pass of the innermost loop takes. It divides `length`.

@@ -19,7 +19,8 @@ const MAX_STEPS: usize = 16;
 pub fn has_few_rows(graph: &Graph, product: Value) -> bool {
     let (shape, right) = (graph.shape(product), graph.ty(graph[product].operands[1]));
     let rows: Dim = shape[right.rank() - 2..shape.len() - 1].iter().product();
-    rows.bounds().0 <= FEW_ROWS
+    rows.evaluate(&|symbol| Some(symbol.lowest().max(1)))
+        .is_some_and(|rows| rows <= FEW_ROWS)
 }
 
 /// The casts of large constant bytes that lead, by way of other constants, only to a product which
