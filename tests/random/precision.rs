@@ -120,7 +120,7 @@ fn random(dice: &mut Dice, dtype: DType, shape: &[usize]) -> Array {
         if dtype.is_float() {
             dtype.encode(dice.signed())
         } else {
-            dice.word() & 0xff
+            dice.word()
         }
     };
     Array::from_bits(
@@ -491,12 +491,11 @@ fn weights_that_a_model_stores_narrow_stay_narrow() {
     }
 }
 
-/// Data times the transpose of `(codes - 8) * scales`, with two codes in a byte and a scale for 32.
+/// Data times the transpose of `(codes - 8) * scales`, with eight codes in a word and a scale for 32.
 fn four_bit_product<'g>(x: &[Tensor<'g>]) -> Tensor<'g> {
-    let shifts = x[1].builder().iota(2, DType::I32) * 4;
+    let shifts = x[1].builder().iota(8, DType::I32) * 4;
     let codes = x[1]
-        .repeated(2, 2.into())
-        .to_i32()
+        .expand_dims(-1)
         .shift_right(shifts)
         .bitwise_and(15)
         .merged(1..3);
@@ -508,8 +507,8 @@ fn four_bit_product<'g>(x: &[Tensor<'g>]) -> Tensor<'g> {
 fn four_bit_weights_are_expanded_for_one_row_and_many() {
     let dice = &mut Dice(11);
     let (codes, scales) = (
-        random(dice, DType::U8, &[150, 64]),
-        random(dice, DType::F32, &[150, 4]),
+        random(dice, DType::I32, &[530, 16]),
+        random(dice, DType::F32, &[530, 4]),
     );
     for (rows, feed) in [
         (1, Feed::Sized),
@@ -531,6 +530,6 @@ fn four_bit_weights_are_expanded_for_one_row_and_many() {
             128.0 * F32_STEP * size
         });
         case.check(&with_bf16_tiles(Precision::BF16), |_| BF16_PRODUCT * size);
-        assert!(case.weight_bytes(Weights::Exact) < 150 * 128);
+        assert!(case.weight_bytes(Weights::Exact) < 530 * 128);
     }
 }

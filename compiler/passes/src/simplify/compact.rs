@@ -1,7 +1,7 @@
 //! Finds quantised weights that are better expanded by the product that reads them than by the folder.
 
 use rustc_hash::FxHashSet;
-use tensorlift_graph::{Array, Dim, Graph, Op, Scalar, Value};
+use tensorlift_graph::{Dim, Graph, Op, Scalar, Value};
 
 use super::Uses;
 use super::inspect::stored;
@@ -23,8 +23,7 @@ pub fn has_few_rows(graph: &Graph, product: Value) -> bool {
         .is_some_and(|rows| rows <= FEW_ROWS)
 }
 
-/// The casts of large constant bytes that lead, by way of other constants, only to a product which
-/// has few rows or finds several weights in a byte.
+/// The casts of large constant bytes that lead, by way of other constants, only to a product of few rows.
 pub fn casts(graph: &Graph) -> FxHashSet<Value> {
     let widens_bytes = |&value: &Value| {
         matches!(graph[value].op, Op::Map(Scalar::Cast(to)) if to.size() > 1)
@@ -48,12 +47,10 @@ pub fn casts(graph: &Graph) -> FxHashSet<Value> {
         .flat_map(|entry| &entry.body.nodes)
         .collect();
     casts.retain(|&cast| {
-        let unpacks = stored(graph, graph[cast].operands[0]).map(Array::size)
-            < graph.ty(cast).size().as_usize();
         reader(graph, &uses, cast).is_some_and(|product| {
             steady[graph[product].operands[1].index()]
                 && outermost.contains(&product)
-                && (unpacks || has_few_rows(graph, product))
+                && has_few_rows(graph, product)
         })
     });
     casts
