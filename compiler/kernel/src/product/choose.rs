@@ -225,7 +225,8 @@ pub(crate) fn best_shape(
             || rows
                 .last()
                 .is_some_and(|axis| extent(axis).modulo(count) == 0);
-        fixed_stride && one_line
+        // A tall tile leaves a few rows over for a pass of their own, unless their number is known to suit it.
+fixed_stride && one_line && volume(rows).as_constant().is_some()
     };
     let shapes = (1..=all_vectors.min(8)).rev().flat_map(|vectors| {
         let most = TileShape::most_rows(target, dtype, vectors).min(row_count);
