@@ -95,7 +95,8 @@ pub struct Pages<Map = MmapMut> {
 
 impl Pages {
     pub fn new(length: usize) -> Result<Pages, Error> {
-        let huge = length >= HUGE_PAGE / 2;
+        // Small pages fall on cache sets unevenly, which already slows what half fills a second-level cache.
+        let huge = length >= HUGE_PAGE / 4;
         // Room to align the start, and to end on a whole huge page.
         let slack = if huge { 2 * HUGE_PAGE } else { 0 };
         let map = MmapMut::map_anon(length.saturating_add(slack));

@@ -2,7 +2,7 @@
 
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
 
-use super::tile::TileShape;
+use super::tile::{FEW_ROWS, TileShape};
 use super::{Product, Source, compact};
 use crate::cost::{cheapest, volume};
 use crate::generator::Generator;
@@ -194,7 +194,11 @@ pub(crate) fn even_blocks(count: usize, fewest: usize, others: usize) -> usize {
         let (blocks, tasks) = (first_half / others.max(1), first_half % others.max(1));
         let work = count.min(blocks * size) * others
             + tasks * size.min(count.saturating_sub(blocks * size));
-        (size, work.max(count * others * 21 / 40) as f64)
+        // Each task reads its weights anew, which costs about half a tile.
+        (
+            size,
+            (work.max(count * others * 21 / 40) + first_half / 2) as f64,
+        )
     };
     let sizes = (fewest..fewest + 3).map(|blocks| count.div_ceil(blocks).max(1));
     cheapest(sizes.map(longer_half))
@@ -226,13 +230,13 @@ pub(crate) fn best_shape(
                 .last()
                 .is_some_and(|axis| extent(axis).modulo(count) == 0);
         // A tall tile leaves a few rows over for a pass of their own, unless their number is known to suit it.
-fixed_stride && one_line && volume(rows).as_constant().is_some()
+        fixed_stride && one_line && volume(rows).as_constant().is_some()
     };
     let shapes = (1..=all_vectors.min(8)).rev().flat_map(|vectors| {
         let most = TileShape::most_rows(target, dtype, vectors).min(row_count);
         (1..=most).map(move |rows| TileShape { rows, vectors })
     });
-    let cycles = |shape: TileShape| {
+    let cycles_at = |shape: TileShape, row_count: usize| {
         let rest = TileShape {
             vectors: all_vectors % shape.vectors,
             ..shape
@@ -246,9 +250,26 @@ fixed_stride && one_line && volume(rows).as_constant().is_some()
             };
         // The last panel is padded, and fetching ahead takes in the padding too.
         let padding = all_vectors.next_multiple_of(shape.vectors) as f64 / all_vectors as f64;
-        let total = total * (0.8 + 0.2 * padding);
+        let total = total
+            * if row_count <= FEW_ROWS {
+                padding
+            } else {
+                padding.powf(0.2)
+            };
         // Of equal tilings the most even one comes first, and rounding must not break the tie.
-        (shape, (total * 1e3).round())
+        (total * 1e3).round()
+    };
+    // A symbolic number of rows may turn out small.
+    let few = if volume(rows).as_constant().is_none() {
+        MANY_ROWS / 24
+    } else {
+        0
+    };
+    let cycles = |shape| {
+        (
+            shape,
+            cycles_at(shape, row_count) + few as f64 * cycles_at(shape, 24),
+        )
     };
     let usable =
         shapes.filter(|shape| shape.rows <= MOST_ROW_POINTERS || evenly_spaced(shape.rows));

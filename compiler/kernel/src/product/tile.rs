@@ -9,6 +9,9 @@ use super::Lookahead;
 use crate::generator::{Generator, Span};
 use crate::{Id, extent};
 
+/// Up to this many rows, the next weights take about as long to arrive as the present ones to multiply.
+pub(super) const FEW_ROWS: usize = 32;
+
 /// The size of a tile.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct TileShape {
@@ -34,12 +37,18 @@ impl TileShape {
 
     /// Cycles per step of the sum: the slowest of multiplying, loading, waiting for the last sum,
     /// and reading the right factor from the second-level cache.
-    pub fn cycles(self, target: &Target) -> f64 {
+    fn cycles(self, target: &Target, weights_arriving: bool) -> f64 {
         let (rows, vectors) = (self.rows as f64, self.vectors as f64);
         let loads = (rows + vectors) / 2.0;
         let streaming = vectors * target.lanes() as f64 / 8.0;
         // Loads that fit beside the products still hold them up a little, most of all while weights arrive from memory.
-        (rows * vectors / 2.0).max(loads).max(4.0).max(streaming) + 0.1 * loads + 0.15 * streaming
+        (rows * vectors / 2.0).max(loads).max(4.0).max(streaming)
+            + 0.1 * loads
+            + if weights_arriving {
+                0.15 * streaming
+            } else {
+                0.0
+            }
     }
 
     /// Cycles per step for `rows` rows, cut into tiles of this shape.
@@ -48,12 +57,14 @@ impl TileShape {
             rows: rows % self.rows,
             ..self
         };
-        (rows / self.rows) as f64 * self.cycles(target)
-            + if rest.rows > 0 {
-                rest.cycles(target)
+        let cycles = |shape: TileShape| {
+            if shape.rows > 0 {
+                shape.cycles(target, rows <= FEW_ROWS)
             } else {
                 0.0
             }
+        };
+        (rows / self.rows) as f64 * cycles(self) + cycles(rest)
     }
 }
 
