@@ -148,8 +148,8 @@ class Timing:
 
 def worst_error(outputs: Sequence[Any], folder: Path) -> float:
     pairs = zip(outputs, stored(folder, "output").values(), strict=True)
-    norm = np.linalg.norm
-    return float(np.max([norm(np.float64(x).ravel() - y.ravel()) / norm(y) for x, y in pairs]))
+    wide = [(np.float64(x).ravel(), np.float64(y).ravel()) for x, y in pairs]
+    return float(np.max([np.linalg.norm(x - y) / np.linalg.norm(y) for x, y in wide]))
 
 
 def is_lowered(options: argparse.Namespace) -> bool:
@@ -159,6 +159,17 @@ def is_lowered(options: argparse.Namespace) -> bool:
 def tolerance(folder: Path, lowered: bool = False) -> float:
     # In a quantised model, a different rounding moves an activation by a whole step.
     return 0.15 if "int8" in folder.name or lowered else 1e-4
+
+
+def median_us(call: Call, seconds: float) -> float:
+    clock = time.perf_counter
+    samples: list[float] = []
+    deadline = clock() + seconds
+    while clock() < deadline or len(samples) < 5:
+        began = clock()
+        call()
+        samples.append(clock() - began)
+    return statistics.median(samples) * 1e6
 
 
 def measure(engine: str, folder: Path, options: argparse.Namespace) -> Timing:
@@ -176,14 +187,7 @@ def measure(engine: str, folder: Path, options: argparse.Namespace) -> Timing:
     error = worst_error(outputs, folder)
     if not error < tolerance(folder, is_lowered(options)):
         raise ValueError(f"wrong outputs (relative error {error:.1e})")
-
-    samples: list[float] = []
-    deadline = clock() + options.seconds
-    while clock() < deadline or len(samples) < 5:
-        began = clock()
-        call()
-        samples.append(clock() - began)
-    return Timing(statistics.median(samples) * 1e6, first_result, error)
+    return Timing(median_us(call, options.seconds), first_result, error)
 
 
 def race(folder: Path, options: argparse.Namespace) -> dict[str, Timing]:
