@@ -133,7 +133,13 @@ impl<'g> Tensor<'g> {
             })
     }
 
-    /// Coordinates that are `indices` on `axis` and each element's own position on the other axes.
+    /// These indices, checked, in the narrowest type that serves an axis of `extent`.
+    fn narrow_indices(self, extent: &Dim) -> Tensor<'g> {
+        self.checked_indices(extent).cast(index_dtype(extent))
+    }
+
+    /// Coordinates that are `indices`, which are in range, on `axis` and each element's own
+    /// position on the other axes.
     fn element_coordinates(self, indices: Tensor<'g>, axis: i64) -> Result<Vec<Tensor<'g>>> {
         let (builder, axis, shape) = (self.builder(), self.axis(axis)?, indices.shape());
         ensure!(
@@ -142,7 +148,7 @@ impl<'g> Tensor<'g> {
         );
         let coordinate = |other: usize| {
             if other == axis {
-                return indices.checked_indices(&self.extent(axis)).ok();
+                return indices.ok();
             }
             builder.demand(self.extent(other) - &shape[other], || {
                 format!("the indices are longer than the data on axis {other}")
@@ -160,6 +166,7 @@ impl<'g> Tensor<'g> {
     pub fn gather_elements(self, indices: Tensor<'g>, axis: i64) -> Tensor<'g> {
         self.builder()
             .operator("gather_elements", &[self, indices], || {
+                let indices = indices.narrow_indices(&self.dim(axis)).ok()?;
                 Ok(self.gathered(0, &self.element_coordinates(indices, axis)?))
             })
     }
@@ -175,6 +182,7 @@ impl<'g> Tensor<'g> {
     ) -> Tensor<'g> {
         self.builder()
             .operator("scatter_elements", &[self, indices], || {
+                let indices = indices.narrow_indices(&self.dim(axis)).ok()?;
                 let updates = self.peer(updates)?.with_shape(&indices.shape());
                 Ok(self.scattered(
                     0,
@@ -269,7 +277,8 @@ impl<'g> Tensor<'g> {
                 .arg_sort(axis, largest)
                 .narrow(axis, 0, count.into().extent(builder)?)
                 .ok()?;
-            Ok((self.gather_elements(positions, axis), positions))
+            let coordinates = self.element_coordinates(positions, axis)?;
+            Ok((self.gathered(0, &coordinates), positions))
         });
         pair.unwrap_or((builder.failed(), builder.failed()))
     }

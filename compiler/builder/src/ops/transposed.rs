@@ -122,8 +122,8 @@ impl<'g> Transposed<'g> {
 
     fn convolve(&self, runs: &[&Run]) -> Tensor<'g> {
         let (data, count) = (self.data, runs.len());
-        let mut channels = vec![self.filter.extent(2) * self.groups];
-        channels.extend(runs.iter().map(|run| Dim::from(run.phases.len())));
+        let lengths: Vec<Dim> = runs.iter().map(|run| run.phases.len().into()).collect();
+        let per_group = self.filter.extent(2);
         if runs.iter().any(|run| run.count == 0) {
             let steps: Vec<Dim> = self
                 .axes
@@ -136,9 +136,10 @@ impl<'g> Transposed<'g> {
             } else {
                 data.dtype()
             };
-            return data
-                .builder()
-                .zeros((data.extent(0), channels, steps), dtype);
+            return data.builder().zeros(
+                (data.extent(0), per_group * self.groups, lengths, steps),
+                dtype,
+            );
         }
         let (mut filter, mut sliding) = (self.filter, Sliding::dense(count));
         for (spatial, (axis, run)) in self.axes.iter().zip(runs).enumerate() {
@@ -167,11 +168,16 @@ impl<'g> Transposed<'g> {
             (0..count).map(|axis| 3 + 2 * axis),
             (0..count).map(|axis| 4 + 2 * axis),
         );
+        // With phases outside channels, the shuffle moves whole runs of channels.
         let filter = filter
-            .permuted([0, 2].into_iter().chain(phases).chain([1]).chain(taps))
+            .permuted([0].into_iter().chain(phases).chain([2, 1]).chain(taps))
             .merged(0..2 + count);
+        let channels = [&[self.groups.into()], &lengths[..], &[per_group]].concat();
+        let order = [0, 1, 2 + count].into_iter().chain(2..2 + count);
         data.convolve(filter, &sliding, self.groups)
             .regrouped(1..2, &channels)
+            .permuted(order.chain(3 + count..3 + 2 * count))
+            .merged(1..3)
     }
 }
 
