@@ -1,6 +1,6 @@
 //! Operations that make lanes, move them or combine them.
 
-use cranelift_codegen::ir::{InstBuilder, Opcode, Value, types};
+use cranelift_codegen::ir::{InstBuilder, InstructionData, Opcode, Value, types};
 use smallvec::SmallVec;
 use tensorlift_graph::{DType, Monoid};
 use tensorlift_loops::Dot;
@@ -27,6 +27,19 @@ impl<'e> Emitter<'e> {
     pub(super) fn splat_scalar(&'e self, dtype: DType, scalar: Value) -> Vector<'e> {
         let part = self.builder().ins().splat(self.part_type(dtype), scalar);
         self.vector(dtype, [part])
+    }
+
+    /// One lane of a register. A scalar that was only spread over the lanes stays a scalar.
+    pub(super) fn lane_of(&self, part: Value, lane: usize) -> Value {
+        let mut builder = self.builder();
+        let flow = &builder.func.dfg;
+        match flow.value_def(part).inst().map(|source| flow.insts[source]) {
+            Some(InstructionData::Unary {
+                opcode: Opcode::Splat,
+                arg,
+            }) => arg,
+            _ => builder.ins().extractlane(part, lane as u8),
+        }
     }
 
     /// The integers `0..lanes`.
@@ -155,8 +168,8 @@ impl<'e> Vector<'e> {
         }
         let width = self.emitter.part_lanes(self.dtype);
         let part = self.parts(lane / width + 1)[lane / width];
+        let scalar = self.emitter.lane_of(part, lane % width);
         let mut builder = self.emitter.builder();
-        let scalar = builder.ins().extractlane(part, (lane % width) as u8);
         Word::Register(match self.dtype {
             DType::I32 => builder.ins().sextend(types::I64, scalar),
             DType::U32 => builder.ins().uextend(types::I64, scalar),

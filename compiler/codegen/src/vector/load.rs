@@ -49,6 +49,16 @@ impl<'e> Emitter<'e> {
             (Some(step @ 2..=SHORT_STRIDE), Cover::First { count, .. }) if self.can_mask(dtype) => {
                 self.load_some(span, step, count)
             }
+            (
+                Some(-1),
+                Cover::First {
+                    count: Word::Known(count),
+                    ..
+                },
+            ) => {
+                let run = self.load_run(dtype, span.run(1 - count), cover);
+                self.reverse_first(dtype, run, count as usize)
+            }
             _ => self
                 .gather(span, cover)
                 .unwrap_or_else(|| self.load_lanes(span, cover)),

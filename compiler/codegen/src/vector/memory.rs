@@ -194,6 +194,15 @@ impl<'e> Emitter<'e> {
         self.has_avx512() || (self.is_wide() && dtype.size() >= 4)
     }
 
+    /// Reverses the first `count` lanes of a register of elements as memory has them.
+    pub(super) fn reverse_first(&self, dtype: DType, part: Value, count: usize) -> Value {
+        let pattern: Vec<usize> = (0..count)
+            .rev()
+            .chain(count..self.part_lanes(dtype))
+            .collect();
+        self.shuffle_part(stored_dtype(dtype), &[part], &pattern)
+    }
+
     /// Splits `span` into a span and a cover for each register.
     pub(super) fn split(
         &'e self,

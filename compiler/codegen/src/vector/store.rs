@@ -26,8 +26,7 @@ impl<'e> Emitter<'e> {
         let part = value.encode(dtype).parts(1)[0];
         self.if_else(chosen, |chosen| {
             if chosen {
-                let scalar = self.builder().ins().extractlane(part, 0);
-                self.store_value(dtype, pointer, scalar);
+                self.store_value(dtype, pointer, self.lane_of(part, 0));
             }
             Parts::new()
         });
@@ -64,10 +63,9 @@ impl<'e> Emitter<'e> {
         };
         match (span.step(), cover, known_count) {
             (Some(1), ..) => self.store_run(part, dtype, span.pointer, cover),
-            (Some(-1), Cover::Everything, _) => {
-                let pattern: Vec<usize> = (0..width).rev().collect();
-                let reversed = self.shuffle_part(stored_dtype(dtype), &[part], &pattern);
-                self.store_run(reversed, dtype, span.run(1 - width as i64), cover);
+            (Some(-1), _, Some(count)) => {
+                let reversed = self.reverse_first(dtype, part, count as usize);
+                self.store_run(reversed, dtype, span.run(1 - count), cover);
             }
             (Some(step @ 2..=SHORT_STRIDE), _, Some(count)) if self.has_avx512() => {
                 self.store_spread(part, span, step as usize, count as usize);
