@@ -104,7 +104,17 @@ fn random_graphs_compile_to_what_the_interpreter_computes() {
 
 #[test]
 fn graphs_that_once_failed_are_right() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/random/regressions");
+    check_folder("tests/random/regressions");
+}
+
+/// These have sizes that random graphs seldom reach.
+#[test]
+fn graphs_made_for_each_schedule_are_right() {
+    check_folder("tests/random/schedules");
+}
+
+fn check_folder(path: &str) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
     let paths = match setting::<PathBuf>("FILE") {
         Some(path) => vec![path],
         None => folder

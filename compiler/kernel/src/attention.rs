@@ -3,6 +3,7 @@
 //! A task holds a few vectors of queries in the lanes. The softmax then needs no folds across lanes,
 //! keys and values are broadcast from where they lie, and the workspace does not grow with the sequence.
 
+mod masks;
 mod pairs;
 
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
@@ -168,7 +169,7 @@ impl Attention {
                 self.pack_queries(generator, &rows, &block);
             }
             generator.with_lanes(&block, width, &mut |generator| {
-                self.attend(generator, &rows, block_keys)
+                self.attend(generator, &rows, &block, block_keys)
             });
             self.write_out(generator, &rows, block);
         });
@@ -194,7 +195,7 @@ impl Attention {
     }
 
     /// Leaves the results for one block of queries in the workspace.
-    fn attend(&self, generator: &mut Generator, rows: &Rows, block_keys: usize) {
+    fn attend(&self, generator: &mut Generator, rows: &Rows, queries: &Span, block_keys: usize) {
         let features = Span::whole(&generator.formula.axis(volume(&self.features)));
         let each_output =
             |generator: &mut Generator, new: &dyn Fn(&mut Generator, &Position) -> Register| {
@@ -218,7 +219,8 @@ impl Attention {
             |generator, index| {
                 let keys = Span::whole(&self.key).block(&index, block_keys);
                 let earlier_peak = generator.read(peak);
-                self.score(generator, rows, &keys, peak);
+                let scores = self.stage_masks(generator, rows, queries, &keys, block_keys);
+                self.score(generator, rows, &keys, scores, peak);
                 generator.unmasked(|generator| {
                     let decay =
                         self.exponentiate(generator, rows, &keys, [peak, total], earlier_peak);
@@ -246,7 +248,14 @@ impl Attention {
     }
 
     /// Stores the scores of a block of keys, and raises `peak` to their maximum.
-    fn score(&self, generator: &mut Generator, rows: &Rows, keys: &Span, peak: Variable) {
+    fn score(
+        &self,
+        generator: &mut Generator,
+        rows: &Rows,
+        keys: &Span,
+        scores: Id,
+        peak: Variable,
+    ) {
         let right = generator
             .formula
             .load(rows.queries, rows.at(flat_position(&self.depth)), F32);
@@ -274,7 +283,7 @@ impl Attention {
             {
                 generator.bind(&self.key, &(first + row));
                 generator.provide(self.product, sum);
-                let score = generator.scoped(|generator| generator.value(self.scores));
+                let score = generator.scoped(|generator| generator.value(scores));
                 generator.unmasked(|generator| {
                     generator.store(rows.weights, &rows.at(first + row - &keys.start), score)
                 });

@@ -12,6 +12,12 @@ const TYPICAL_EXTENT: i64 = 64;
 /// How fast one core reads main memory.
 pub(crate) const MEMORY_BYTES_PER_CYCLE: f64 = 9.0;
 
+/// What it takes to clamp an index that all lanes share, and to make an address of it.
+const LOOKUP_CYCLES: f64 = 3.0;
+
+/// The longest stride, in elements, that is read as whole vectors and shuffled.
+pub(crate) const SHORT_STRIDE: usize = 4;
+
 /// A likely value of `dim`.
 pub fn estimate(dim: &Dim) -> f64 {
     let typical = |symbol: &Symbol| {
@@ -62,9 +68,8 @@ impl Formula {
 impl Generator {
     /// Cycles to load or store one vector along `lane`.
     pub(crate) fn access_cycles(&self, at: &Position, lane: Option<&Symbol>) -> f64 {
-        // A looked-up position has to leave its vector register and be clamped.
         let Some(lane) = lane else {
-            return 0.5 + 3.0 * at.lookups.len() as f64;
+            return 0.5 + LOOKUP_CYCLES * at.lookups.len() as f64;
         };
         let looked_up = at
             .lookups
@@ -77,10 +82,19 @@ impl Generator {
             .map(|slope| slope.bounds())
         {
             Some((-1..=1, -1..=1)) => 0.5,
-            Some((2, 2)) => 2.0,
+            Some((stride, same))
+                if stride == same && (2..=SHORT_STRIDE as i64).contains(&stride) =>
+            {
+                stride as f64
+            }
             Some(_) => 1.5 * self.lanes as f64,
             None => 2.0 * self.lanes as f64,
         }
+    }
+
+    /// Cycles to load this many vectors, a square at most, by transposing rows.
+    pub(crate) fn transposing_cycles(&self, vectors: usize) -> f64 {
+        (self.lanes + 2 * vectors) as f64
     }
 
     /// How many times a loop nest over `axes` runs its body.

@@ -71,6 +71,8 @@ pub enum Action {
     Sort {
         axis: Symbol,
         descending: bool,
+        /// If only the first few positions of each line are ever read, how many.
+        kept: Option<usize>,
     },
 }
 
@@ -114,8 +116,13 @@ pub fn schedule(
     let mut generator = Generator::new(formula, &constant, *target, precision);
     generator.cold_weights = weight_bytes > SHARED_CACHE_RATIO * target.l2_bytes;
     let work = cost::Work::of(&generator, &axes, &store);
-    let name = if let Action::Sort { axis, descending } = &action {
-        sort::generate(&mut generator, &axes, &store, axis, *descending)
+    let name = if let Action::Sort {
+        axis,
+        descending,
+        kept,
+    } = &action
+    {
+        sort::generate(&mut generator, &axes, &store, axis, *descending, *kept)
     } else if let Some(attention) = attention::Attention::find(&mut generator, &axes, &store) {
         attention.generate(&mut generator)
     } else if let Some(product) = product::Product::choose(&mut generator, &axes, &store) {

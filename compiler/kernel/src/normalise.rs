@@ -1,7 +1,7 @@
 //! Gives a kernel the fewest axes along which its addresses are linear.
 
 use rustc_hash::FxHashMap;
-use tensorlift_graph::{Atom, Dim, DimFunction, Scalar, Symbol};
+use tensorlift_graph::{Atom, DType, Dim, DimFunction, Scalar, Symbol};
 
 use crate::{Action, Expr, Id, Kernel, extent};
 
@@ -28,6 +28,7 @@ pub(crate) fn normalise(mut kernel: Kernel) -> Kernel {
             std::slice::from_ref(&merged),
         );
     }
+    join_elements(&mut kernel);
     fuse_multiply_adds(&mut kernel);
     kernel
 }
@@ -156,6 +157,46 @@ fn replace_axis(kernel: &mut Kernel, axis: &Symbol, value: &Dim, new_axes: &[Sym
     kernel.formula = formula;
     kernel.store.at.value = kernel.store.at.value.with(axis, value);
     replace_in(&mut kernel.axes);
+}
+
+/// Lets a copy move a run of adjacent elements as one integer, if there is one of that size.
+fn join_elements(kernel: &mut Kernel) -> Option<()> {
+    let Kernel {
+        formula,
+        axes,
+        store,
+        action,
+        ..
+    } = kernel;
+    let (Expr::Load { buffer, at }, dtype) =
+        (formula[store.value].clone(), formula.dtype(store.value))
+    else {
+        return None;
+    };
+    // A packed constant keeps its element type, and a `bool` is made 0 or 1 on the way.
+    let plain = *action == Action::Write && !kernel.constant[buffer] && dtype != DType::Bool;
+    let offsets = [&at.value, &store.at.value];
+    let adjacent = |axis: &Symbol| {
+        offsets
+            .iter()
+            .all(|offset| offset.slope(axis) == Some(Dim::ONE))
+    };
+    let position = axes
+        .iter()
+        .position(adjacent)
+        .filter(|_| plain && at.lookups.is_empty())?;
+    let count = extent(&axes[position]).as_usize()?;
+    let fits = |joined: &DType| joined.size() == count.saturating_mul(dtype.size());
+    let joined = [DType::U16, DType::U32, DType::U64]
+        .into_iter()
+        .find(fits)?;
+    let [from, to] = offsets.map(|offset| {
+        let first = offset.with(&axes[position], &Dim::ZERO);
+        (first.modulo(count) == 0).then(|| first.floor_div(count))
+    });
+    (store.at, store.value) = (to?.into(), formula.load(buffer, from?, joined));
+    axes.remove(position);
+    Some(())
 }
 
 /// A product with other uses stays apart, so that all of them see the same rounding.

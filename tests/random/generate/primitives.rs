@@ -1,6 +1,8 @@
 //! Steps that compute.
 
-use tensorlift_graph::{Convolution, DType, Dim, Monoid, Op, Padding, Scalar, Type, Value, Window};
+use tensorlift_graph::{
+    Convolution, DType, Dim, Monoid, Movement, Op, Padding, Scalar, Stride, Type, Value, Window,
+};
 
 use super::Generator;
 
@@ -111,7 +113,14 @@ pub fn scan(generator: &mut Generator) -> Option<Value> {
 
 pub fn sort(generator: &mut Generator) -> Option<Value> {
     let ((x, axis), descending) = (generator.along()?, generator.dice.one_in(2));
-    generator.add(Op::Sort { axis, descending }, &[x])
+    let positions = generator.add(Op::Sort { axis, descending }, &[x])?;
+    if generator.dice.one_in(2) {
+        return Some(positions);
+    }
+    let mut shape = generator.shape(x);
+    shape[axis] = shape[axis].minimum(generator.dice.pick(&[1, 2, 5]));
+    let first = shape.into_iter().map(|extent| Stride::range(0, extent));
+    generator.add(Op::View(Movement::Slice(first.collect())), &[positions])
 }
 
 pub fn window(generator: &mut Generator) -> Window {

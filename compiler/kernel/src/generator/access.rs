@@ -1,16 +1,20 @@
 //! Loads and stores of the present chunk, in the cheapest form that its addresses allow.
 
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
-use tensorlift_loops::{Access, Instruction, Kind, Locality, Register, Statement};
+use tensorlift_loops::{Access, Instruction, Locality, Register, Statement};
 
 use super::Generator;
 use super::integers::{index_dtype, split_varying};
-use crate::{Expr, Id, Position};
+use crate::Position;
+use crate::cost::SHORT_STRIDE;
 
 pub(crate) const CACHE_LINE: usize = 64;
 
 /// How far ahead of a stream to fetch, in bytes.
 const STREAM_DISTANCE: usize = 2048;
+
+/// The same, when an inner loop runs across rows, all of which then wait in the cache.
+const STRIP_DISTANCE: usize = 256;
 
 /// How the lanes' elements lie, from the one at an offset.
 enum Spread {
@@ -33,13 +37,7 @@ impl Generator {
                 varying.push((symbol.clone(), self.map(Scalar::Min, &[raised, high])));
             } else {
                 let raw = self.formula.symbol(i64::MIN, i64::MAX.into());
-                let register = self.define(
-                    Kind::Integer,
-                    Instruction::Extract {
-                        vector: index,
-                        lane: 0,
-                    },
-                );
+                let register = self.first_lane(index);
                 self.symbols.insert(raw.clone(), (register, self.depth()));
                 let clamped = Dim::from(&raw).maximum(0).minimum(symbol.highest());
                 value = value.with(symbol, &self.opaque(&clamped, symbol.highest() + 1));
@@ -124,11 +122,17 @@ impl Generator {
             .map(|partial| partial.1)
     }
 
-    fn load_from(&mut self, bytes: &Dim, access: Access, dtype: DType) -> Register {
+    /// A masked store is not forwarded to the load that follows it, so padded buffers do without.
+    fn mask_for(&self, buffer: usize, access: Access) -> Option<Register> {
+        self.mask()
+            .filter(|_| !(access == Access::Contiguous && self.is_padded(buffer)))
+    }
+
+    fn load_from(&mut self, buffer: usize, bytes: &Dim, access: Access, dtype: DType) -> Register {
         let (lanes, mask) = if access == Access::Uniform {
             (self.lanes, None)
         } else {
-            (self.width(), self.mask())
+            (self.width(), self.mask_for(buffer, access))
         };
         let address = self.address(bytes);
         self.vector(
@@ -154,6 +158,7 @@ impl Generator {
             let (result, condition) = (self.variable(nothing), self.evaluate(stride));
             self.branch(condition, &mut |this, contiguous| {
                 let loaded = this.load_from(
+                    buffer,
                     &bytes,
                     if contiguous {
                         Access::Contiguous
@@ -168,8 +173,8 @@ impl Generator {
             return self.read(result);
         }
         let access = self.access(&spread, dtype);
-        self.fetch_ahead(buffer, &bytes, access, dtype);
-        self.load_from(&bytes, access, dtype)
+        self.fetch_ahead(buffer, &bytes, &spread, dtype);
+        self.load_from(buffer, &bytes, access, dtype)
     }
 
     pub fn store(&mut self, buffer: usize, at: &Position, value: Register) {
@@ -180,9 +185,12 @@ impl Generator {
         let (value, mask) = if access == Access::Uniform {
             (value, None)
         } else {
-            (self.widen(value, self.width()), self.mask())
+            (
+                self.widen(value, self.width()),
+                self.mask_for(buffer, access),
+            )
         };
-        self.fetch_ahead(buffer, &bytes, access, dtype);
+        self.fetch_ahead(buffer, &bytes, &spread, dtype);
         let address = self.address(&bytes);
         self.push(Statement::Store {
             value,
@@ -190,6 +198,34 @@ impl Generator {
             access,
             mask,
         });
+    }
+
+    /// Loads `lanes` adjacent elements, or those that `mask` chooses, whatever the present chunk is.
+    pub fn load_at(
+        &mut self,
+        bytes: &Dim,
+        dtype: DType,
+        lanes: usize,
+        mask: Option<Register>,
+    ) -> Register {
+        let (address, access) = (self.address(bytes), Access::Contiguous);
+        self.vector(
+            dtype,
+            lanes,
+            Instruction::Load {
+                address,
+                access,
+                mask,
+            },
+        )
+    }
+
+    /// The address of the present chunk, whose elements are adjacent.
+    pub fn chunk_address(&mut self, buffer: usize, at: &Position, dtype: DType) -> Dim {
+        let (offset, spread) = self.spread(at);
+        let bytes = self.element_address(buffer, &offset, dtype);
+        self.fetch_ahead(buffer, &bytes, &spread, dtype);
+        bytes
     }
 
     /// Stores all lanes of `value`, whatever the present chunk is.
@@ -203,11 +239,28 @@ impl Generator {
         });
     }
 
-    fn fetch_ahead(&mut self, buffer: usize, bytes: &Dim, access: Access, dtype: DType) {
-        if self.streaming && access == Access::Contiguous && !self.is_local(buffer) {
+    fn fetch_ahead(&mut self, buffer: usize, bytes: &Dim, spread: &Spread, dtype: DType) {
+        if self.streaming
+            && !self.is_local(buffer)
+            && let Spread::Stride(stride) = spread
+            && let Some(stride @ 1..=SHORT_STRIDE) = stride.as_usize()
+        {
+            let mut loops = self
+                .scope
+                .axes
+                .iter()
+                .filter(|bound| bound.1.as_constant().is_none());
+            let lane = self.scope.chunk.as_ref().map(|chunk| &chunk.axis);
+            let across_rows = loops.next_back().map(|bound| &bound.0) != lane
+                && loops.any(|bound| Some(&bound.0) == lane);
+            let distance = if across_rows {
+                STRIP_DISTANCE
+            } else {
+                STREAM_DISTANCE
+            };
             self.prefetch(
-                &(bytes + STREAM_DISTANCE),
-                self.width() * dtype.size(),
+                &(bytes + distance),
+                self.width() * stride * dtype.size(),
                 Locality::L1,
             );
         }
@@ -219,63 +272,5 @@ impl Generator {
             let address = self.address(&(start + offset));
             self.push(Statement::Prefetch(address, locality));
         }
-    }
-
-    /// If `ids` load neighbouring elements, a vector's worth, with a stride along the lanes, reads that
-    /// square the other way round and transposes it.
-    pub(super) fn load_transposed(&mut self, ids: &[Id]) -> Option<Vec<Register>> {
-        let lanes = self.lanes;
-        let chunk = self
-            .scope
-            .chunk
-            .clone()
-            .filter(|chunk| chunk.width == lanes && ids.len() == lanes)?;
-        let Expr::Load { buffer, at } = self.formula[ids[0]].clone() else {
-            return None;
-        };
-        let stride = at
-            .value
-            .slope(&chunk.axis)
-            .filter(|stride| *stride != 0 && *stride != 1 && at.lookups.is_empty())?;
-        let follows = |(step, &id): (usize, &Id)| {
-            self.formula[id]
-                == Expr::Load {
-                    buffer,
-                    at: (&at.value + step).into(),
-                }
-        };
-        ids.iter().enumerate().all(follows).then_some(())?;
-
-        let dtype = self.formula.dtype(ids[0]);
-        let mut rows = Vec::new();
-        for row in 0..lanes {
-            let row = chunk
-                .partial
-                .as_ref()
-                .map_or(row.into(), |(count, _)| (count - 1).minimum(row));
-            let bytes = self.element_address(buffer, &(row * &stride + &at.value), dtype);
-            let address = self.address(&bytes);
-            rows.push(self.vector(
-                dtype,
-                lanes,
-                Instruction::Load {
-                    address,
-                    access: Access::Contiguous,
-                    mask: None,
-                },
-            ));
-        }
-        // Each round swaps one bit of the row's number with the same bit of the lane's.
-        for bit in (0..lanes.ilog2()).map(|power| 1 << power) {
-            for low in (0..lanes).filter(|row| row & bit == 0) {
-                let pair = [rows[low], rows[low | bit]];
-                for side in [0, bit] {
-                    let pattern = (0..lanes)
-                        .map(|lane| (lane & !bit | side) + if lane & bit == 0 { 0 } else { lanes });
-                    rows[low | side] = self.shuffle(&pair, pattern);
-                }
-            }
-        }
-        Some(rows)
     }
 }

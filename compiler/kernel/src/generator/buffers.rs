@@ -11,6 +11,8 @@ pub(super) struct Buffer {
     argument: Argument,
     /// Whether it can be repacked.
     constant: bool,
+    /// Whether it has room for whole vectors wherever a chunk starts.
+    padded: bool,
     address: Option<Dim>,
 }
 
@@ -19,6 +21,7 @@ impl Buffer {
         Buffer {
             argument: Argument::Buffer(index),
             constant,
+            padded: false,
             address: None,
         }
     }
@@ -64,9 +67,21 @@ impl Generator {
         self.buffers.push(Buffer {
             argument: Argument::Workspace,
             constant: false,
+            padded: false,
             address,
         });
         self.buffers.len() - 1
+    }
+
+    /// The same, where the unused lanes of a chunk may be written and read too.
+    pub fn padded_buffer(&mut self, elements: &Dim, dtype: DType) -> usize {
+        let buffer = self.local_buffer(&elements.round_up(self.lanes), dtype);
+        self.buffers[buffer].padded = true;
+        buffer
+    }
+
+    pub(super) fn is_padded(&self, buffer: usize) -> bool {
+        self.buffers[buffer].padded
     }
 
     pub fn is_local(&self, buffer: usize) -> bool {
@@ -154,6 +169,7 @@ impl Generator {
         self.buffers.push(Buffer {
             argument: Argument::Packed(source, packing),
             constant: false,
+            padded: false,
             address: None,
         });
         self.buffers.len() - 1

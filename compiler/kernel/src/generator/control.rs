@@ -81,21 +81,20 @@ impl Generator {
         let length = self.resolve(&span.length);
         self.bind(&span.axis, &span.start);
         self.leave_lanes();
-        let partial = (!Dim::from(width).at_most(&length)).then(|| {
-            let count = self.evaluate(&length);
-            (
-                length,
-                self.define(
-                    Kind::Mask { lanes: width },
-                    Instruction::FirstLanes { count },
-                ),
-            )
-        });
+        let partial = self.first_lanes(&length, width).map(|mask| (length, mask));
         self.scope.chunk = Some(Chunk {
             axis: span.axis.clone(),
             width,
             partial,
         });
+    }
+
+    /// The mask of the first `count` of `lanes` lanes, unless those are surely all.
+    pub(super) fn first_lanes(&mut self, count: &Dim, lanes: usize) -> Option<Register> {
+        (!Dim::from(lanes).at_most(count)).then(|| {
+            let count = self.evaluate(count);
+            self.define(Kind::Mask { lanes }, Instruction::FirstLanes { count })
+        })
     }
 
     /// Runs `body` with `block` in as few vectors as hold it. It is one of its axis's blocks of `width`.
@@ -290,6 +289,28 @@ impl Generator {
                 }
             },
         );
+    }
+
+    /// Opens one task for each index of `outer`, which are bound to it, and each block of `axis`.
+    pub fn each_block_task(
+        &mut self,
+        outer: &[Symbol],
+        axis: &Symbol,
+        size: usize,
+        body: impl FnOnce(&mut Self, Span),
+    ) {
+        let shape: Vec<Dim> = outer
+            .iter()
+            .map(extent)
+            .chain([extent(axis).ceil_div(size)])
+            .collect();
+        self.each_task(&shape, |this, task| {
+            outer
+                .iter()
+                .zip(&task)
+                .for_each(|(axis, position)| this.bind(axis, position));
+            body(this, Span::whole(axis).block(&task[outer.len()], size));
+        });
     }
 
     /// Runs `body` on the start and length of pieces of `size` that cover `span`, and of one shorter piece.

@@ -71,7 +71,7 @@ impl Generator {
             .unwrap_or(0)
     }
 
-    pub(super) fn evaluate(&mut self, dim: &Dim) -> Register {
+    pub fn evaluate(&mut self, dim: &Dim) -> Register {
         if let Some(constant) = dim.as_constant() {
             return self.define(Kind::Integer, Instruction::Integer(constant));
         }
@@ -224,7 +224,7 @@ impl Generator {
 }
 
 /// The terms of `dim` that mention one of `symbols`, and the rest.
-pub(super) fn split_varying<'a>(
+pub(crate) fn split_varying<'a>(
     dim: &Dim,
     symbols: impl Iterator<Item = &'a Symbol> + Clone,
 ) -> (Dim, Dim) {
@@ -241,7 +241,7 @@ pub(super) fn split_varying<'a>(
 }
 
 /// The narrowest type in which `dim` can be evaluated.
-pub(super) fn index_dtype(dim: &Dim) -> DType {
+pub(crate) fn index_dtype(dim: &Dim) -> DType {
     fn fits(dim: &Dim) -> bool {
         let (low, high) = dim.bounds();
         let atom_fits = |atom: &Atom| match atom {

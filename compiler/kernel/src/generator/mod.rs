@@ -5,6 +5,7 @@ mod buffers;
 mod control;
 mod integers;
 mod reduce;
+mod transpose;
 mod values;
 
 use rustc_hash::FxHashMap;
@@ -16,6 +17,7 @@ use tensorlift_loops::{
 pub(crate) use self::access::CACHE_LINE;
 use self::buffers::Buffer;
 pub(crate) use self::control::Span;
+pub(crate) use self::integers::{index_dtype, split_varying};
 use crate::cost::Work;
 use crate::{Argument, Formula, Id, Precision, Schedule};
 
@@ -209,6 +211,11 @@ impl Generator {
                 pattern,
             },
         )
+    }
+
+    /// Lane 0 of an integer or `bool` vector, as an integer.
+    pub fn first_lane(&mut self, vector: Register) -> Register {
+        self.define(Kind::Integer, Instruction::Extract { vector, lane: 0 })
     }
 
     /// Repeats a vector until it has `lanes` lanes.

@@ -66,7 +66,7 @@ impl Generator {
             let spans: Vec<Span> = order.into_iter().map(Span::whole).collect();
             let lanewise = this.fold_spans(Reduction { monoid, body, lane }, &spans);
             if lane.is_some() {
-                this.define(this.kind(lanewise), Instruction::Fold(monoid, lanewise))
+                this.fold_lanes(monoid, lanewise)
             } else {
                 lanewise
             }
@@ -77,6 +77,11 @@ impl Generator {
                 .and_modify(|stash| stash.filled = true);
         }
         result
+    }
+
+    /// All lanes of one machine vector combined, in every lane.
+    pub fn fold_lanes(&mut self, monoid: Monoid, vector: Register) -> Register {
+        self.define(self.kind(vector), Instruction::Fold(monoid, vector))
     }
 
     /// The largest step that a load of `root` takes along `axis`.
@@ -115,7 +120,7 @@ impl Generator {
             && dtype.is_float()
             && span.length.bounds().1 > block as i64;
         if in_lanes && !blocked {
-            return self.fold_lanes(reduction, span);
+            return self.fold_run(reduction, span);
         }
         let total = self.accumulator(reduction, self.width());
         let add = |this: &mut Self, spans: &[Span]| {
@@ -139,52 +144,82 @@ impl Generator {
     }
 
     /// Gives one machine vector whose lanes are still to be folded.
-    fn fold_lanes(&mut self, reduction: Reduction, span: &Span) -> Register {
+    fn fold_run(&mut self, reduction: Reduction, span: &Span) -> Register {
         let (lanes, vectors) = (self.lanes, self.interleaving(reduction.body));
-        let rest = span
+        let dtype = self.formula.dtype(reduction.body);
+        let mut wide = Vec::new();
+        if span
             .length
-            .modulo(vectors * lanes)
             .as_usize()
-            .map_or(lanes, |rest| rest.next_multiple_of(lanes));
-        let mut widths = vec![vectors * lanes, rest];
-        widths.retain(|&width| {
-            width > 0 && (width == rest || span.length.bounds().1 >= width as i64)
-        });
-        widths.dedup();
-        let totals: Vec<Variable> = widths
-            .iter()
-            .map(|&width| self.accumulator(reduction, width))
-            .collect();
-        self.each_chunk(span, vectors, &mut |this| {
-            let position = widths.iter().position(|&width| width == this.width());
-            this.accumulate(
-                reduction,
-                totals[position.expect("each width has an accumulator")],
-            );
-        });
-        let mut parts = Vec::new();
-        for (total, width) in totals.into_iter().zip(widths) {
-            let total = self.read(total);
-            parts.extend(
-                (0..width)
-                    .step_by(lanes)
-                    .map(|first| self.shuffle(&[total], first..first + lanes)),
-            );
-        }
-        let combine = reduction.monoid.combine(self.formula.dtype(reduction.body));
-        while parts.len() > 1 {
-            parts = parts
-                .chunks(2)
-                .map(|pair| {
-                    if pair.len() == 2 {
-                        self.map(combine, pair)
-                    } else {
-                        pair[0]
-                    }
-                })
+            .is_some_and(|length| (1..2 * vectors * lanes).contains(&length))
+        {
+            // No loop is opened, so the terms need no accumulator.
+            self.each_chunk(span, vectors, &mut |this| {
+                let term = this.value(reduction.body);
+                let term = this.widen(term, this.width());
+                let identity = this.vector(
+                    dtype,
+                    lanes,
+                    Instruction::Constant(reduction.monoid.identity(dtype)),
+                );
+                wide.push(this.in_used_lanes(term, identity));
+            });
+        } else {
+            let rest = span.length.modulo(vectors * lanes).as_usize();
+            let rest = rest.map_or(lanes, |rest| rest.next_multiple_of(lanes));
+            let mut widths = vec![vectors * lanes, rest];
+            widths.retain(|&width| {
+                width > 0 && (width == rest || span.length.bounds().1 >= width as i64)
+            });
+            widths.dedup();
+            let totals: Vec<Variable> = widths
+                .iter()
+                .map(|&width| self.accumulator(reduction, width))
                 .collect();
+            self.each_chunk(span, vectors, &mut |this| {
+                let position = widths.iter().position(|&width| width == this.width());
+                this.accumulate(
+                    reduction,
+                    totals[position.expect("each width has an accumulator")],
+                );
+            });
+            wide.extend(totals.into_iter().map(|total| self.read(total)));
+        }
+        let mut parts = Vec::new();
+        for vector in wide {
+            let firsts = (0..self.shape(vector).1).step_by(lanes);
+            parts.extend(firsts.map(|first| self.shuffle(&[vector], first..first + lanes)));
+        }
+        self.combine_all(reduction.monoid.combine(dtype), parts)
+    }
+
+    /// Combines at least one vector, as a balanced tree.
+    pub fn combine_all(&mut self, function: Scalar, mut parts: Vec<Register>) -> Register {
+        while parts.len() > 1 {
+            let combine = |pair: &[Register]| {
+                if let [only] = pair {
+                    *only
+                } else {
+                    self.map(function, pair)
+                }
+            };
+            parts = parts.chunks(2).map(combine).collect();
         }
         parts[0]
+    }
+
+    /// `chosen` in the lanes that the present chunk uses, and `otherwise` in the rest.
+    fn in_used_lanes(&mut self, chosen: Register, otherwise: Register) -> Register {
+        self.mask().map_or(chosen, |mask| {
+            self.define(
+                self.kind(chosen),
+                Instruction::Blend {
+                    mask,
+                    chosen,
+                    otherwise,
+                },
+            )
+        })
     }
 
     fn accumulate(&mut self, reduction: Reduction, total: Variable) {
@@ -205,15 +240,8 @@ impl Generator {
         };
         let old = self.read(total);
         let mut new = self.map(function, &[&operands[..], &[old]].concat());
-        if let Some(mask) = self.mask().filter(|_| lane.is_some()) {
-            new = self.define(
-                self.kind(new),
-                Instruction::Blend {
-                    mask,
-                    chosen: new,
-                    otherwise: old,
-                },
-            );
+        if lane.is_some() {
+            new = self.in_used_lanes(new, old);
         }
         self.assign(total, new);
     }
@@ -256,7 +284,7 @@ impl Generator {
         }
         for id in chosen {
             if !self.stashes.contains_key(&id) {
-                let buffer = self.local_buffer(&extent(axis), self.formula.dtype(id));
+                let buffer = self.padded_buffer(&extent(axis), self.formula.dtype(id));
                 self.stashes.insert(
                     id,
                     Stash {

@@ -1,18 +1,26 @@
 //! The schedule for all but large products: a loop nest with one axis in the lanes.
 
+mod bitwise;
+mod jam;
 mod loops;
 mod prepare;
+mod scatter;
+mod staged;
 
-use tensorlift_graph::{Dim, Symbol};
+use tensorlift_graph::Symbol;
 
 pub(crate) use self::loops::Nest;
 pub(crate) use self::prepare::sum_of_products;
+use self::staged::Staged;
 use crate::cost::cheapest;
 use crate::generator::{Generator, Span};
 use crate::{Action, Expr, Id, Store, estimate, extent};
 
 /// A task should take at least this long, so that finding its indices costs little.
 const TASK_CYCLES: f64 = 1500.0;
+
+/// Staging makes much more code, so it must promise a clear gain.
+const STAGING_MARGIN: f64 = 0.8;
 
 /// Generates a whole kernel, and returns its name.
 pub(crate) fn generate(
@@ -27,12 +35,29 @@ pub(crate) fn generate(
     };
     let reduces = !reductions(generator, store.value).is_empty();
     let (lane, cycles) = best_lane(generator, axes, &store, action);
+    let name = match action {
+        Action::Scatter { .. } => "scatter",
+        Action::Scan { .. } => "scan",
+        _ if reduces => "reduce",
+        _ => "map",
+    };
+    if let Some((staged, staged_cycles)) = Staged::choose(generator, axes, &store, action)
+        && staged_cycles < STAGING_MARGIN * cycles
+    {
+        staged.generate(generator, &store, action);
+        return name;
+    }
     if let Some(lane) = lane {
         store.value = prepare::for_lane(generator, store.value, lane);
         generator.plan_stashes(store.value, lane);
     }
-    let (order, parallel) = loop_order(generator, axes, &store, action, lane);
+    let (mut order, mut parallel) = loop_order(generator, axes, &store, action, lane);
     let nest = Nest::new(generator, axes, store, action.clone(), lane.cloned());
+    // An axis that one step covers has no loop, and nothing to give to tasks.
+    if let Some(position) = order.iter().position(|axis| nest.covers(axis)) {
+        order[position..].rotate_left(1);
+        parallel -= usize::from(position < parallel);
+    }
 
     // Tasks take the outer axes whole, and pieces of the first axis whose steps are short enough.
     let (mut whole, mut step_cycles) = (0, cycles);
@@ -58,28 +83,13 @@ pub(crate) fn generate(
         let size = ((TASK_CYCLES / step_cycles).ceil() as usize)
             .clamp(1, 1 << 20)
             .next_multiple_of(nest.step(generator, &order[whole]));
-        let cut = spans[whole].clone();
-        let shape: Vec<Dim> = order[..whole]
-            .iter()
-            .map(extent)
-            .chain([cut.length.ceil_div(size)])
-            .collect();
-        generator.each_task(&shape, |generator, task| {
-            order[..whole]
-                .iter()
-                .zip(&task)
-                .for_each(|(axis, position)| generator.bind(axis, position));
-            spans[whole] = cut.block(&task[whole], size);
+        generator.each_block_task(&order[..whole], &order[whole], size, |generator, block| {
+            spans[whole] = block;
             nest.run(generator, &spans[whole..]);
         });
     }
     generator.skip_if_empty(&order[if parallel == 0 { 0 } else { whole }..]);
-    match action {
-        Action::Scatter { .. } => "scatter",
-        Action::Scan { .. } => "scan",
-        _ if reduces => "reduce",
-        _ => "map",
-    }
+    name
 }
 
 fn reductions(generator: &Generator, root: Id) -> Vec<Id> {
@@ -108,8 +118,19 @@ pub(crate) fn best_lane<'a>(
     };
     let cycles = |lane: Option<&Symbol>| {
         // A scattered store costs more than a gathered load.
-        let storing = 2.0 * generator.access_cycles(&store.at, lane) * generator.trips(axes, lane);
-        storing + generator.loop_cycles(axes, store.value, lane)
+        let woven = lane
+            .filter(|_| *action == Action::Write)
+            .and_then(|lane| jam::woven(generator, &store.at, axes, lane));
+        let each = woven.map_or(2.0 * generator.access_cycles(&store.at, lane), |jam| {
+            jam.copies[0] as f64
+        });
+        let storing = each * generator.trips(axes, lane);
+        let saved = lane
+            .filter(|_| *action == Action::Write)
+            .map_or(0.0, |lane| {
+                jam::saved_by_transposing(generator, axes, store.value, lane)
+            });
+        storing + generator.loop_cycles(axes, store.value, lane) - saved
     };
     let lanes = axes.iter().rev().filter(allowed).map(Some).chain([None]);
     cheapest(lanes.map(|lane| (lane, cycles(lane)))).expect("there is a choice")

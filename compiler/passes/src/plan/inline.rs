@@ -157,7 +157,12 @@ impl<'a> Inliner<'a> {
         let action = if let Op::Scan { monoid, axis } = graph[root].op {
             along(axis).map(|axis| Action::Scan { axis, monoid })
         } else if let Op::Sort { axis, descending } = graph[root].op {
-            along(axis).map(|axis| Action::Sort { axis, descending })
+            let kept = self.analysis.uses.prefix_read(graph, root, axis);
+            along(axis).map(|axis| Action::Sort {
+                axis,
+                descending,
+                kept,
+            })
         } else {
             None
         };
@@ -300,6 +305,11 @@ impl<'a> Inliner<'a> {
                     .iter()
                     .map(|&operand| self.value(operand, index))
                     .collect();
+                if *function == Scalar::Div && self.is_softmax_total(operands[1]) {
+                    let one = self.formula.number(1.0, node.ty.dtype);
+                    let inverse = self.formula.map(Scalar::Div, &[one, operands[1]]);
+                    return self.formula.map(Scalar::Mul, &[operands[0], inverse]);
+                }
                 let result = self.formula.map(*function, &operands);
                 let below_peak = *function == Scalar::Sub
                     && node.ty.dtype.is_float()
@@ -335,6 +345,14 @@ impl<'a> Inliner<'a> {
             | Op::Entropy(_) => unreachable!("it takes several steps"),
             Op::Check(_) | Op::Require { .. } | Op::Bind(_) => unreachable!("it has no elements"),
         }
+    }
+
+    /// Whether `id` sums exponentials below their peak. That is NaN or between 1 and their number,
+    /// so its inverse is as precise as it is.
+    fn is_softmax_total(&self, id: Id) -> bool {
+        let formula = &self.formula;
+        matches!(formula[id], Expr::Reduce { monoid: Monoid::Sum, body, .. }
+            if matches!(&formula[body], Expr::Map(Scalar::Exp, power) if matches!(formula[power[0]], Expr::NotPositive(_))))
     }
 
     /// The index into `data` that a gather reads for `index`. With `direct`, computed positions that

@@ -1,4 +1,4 @@
-//! Cuts a long reduction to one number into parts, since tasks are made of a kernel's results.
+//! Cuts a long reduction to a few numbers into parts, since tasks are made of a kernel's results.
 
 use std::borrow::Cow;
 
@@ -8,6 +8,8 @@ use tensorlift_graph::{DType, Dim, Graph, MAX_RANK, Monoid, Movement, Op, Pass, 
 const LONG: usize = 1 << 17;
 /// A part should be at least this long, so that folding its lanes costs little.
 const PART: usize = 1 << 10;
+/// More results than this make several tasks by themselves.
+const FEW: usize = 128;
 /// The most parts that an axis is cut into.
 const PARTS: usize = 64;
 
@@ -24,33 +26,49 @@ struct Cut {
     monoid: Monoid,
     /// The operand's extents, with one that counts the parts first.
     shape: Vec<Dim>,
+    /// How many of those, from the first on, are reduced.
+    reduced: usize,
 }
 
 impl Cut {
     fn of(graph: &Graph, value: Value) -> Option<Cut> {
         let node = &graph[value];
-        let Op::Reduce { monoid, .. } = node.op else {
+        let Op::Reduce { monoid, ref axes } = node.op else {
             return None;
         };
         // A narrow float would round the parts' results.
         let narrow = matches!(node.ty.dtype, DType::F16 | DType::BF16);
-        (node.ty.size() == 1 && !narrow).then_some(())?;
-        let extents = graph.shape(node.operands[0]).iter();
+        (node.ty.size().as_usize()? <= FEW && !narrow).then_some(())?;
+        // Results that lie outside a reduced axis are rows, each a task already.
+        let (front, kept) = graph.shape(node.operands[0]).split_at(axes.last()? + 1);
+        node.ty.shape[..front.len()]
+            .iter()
+            .all(|extent| *extent == 1)
+            .then_some(())?;
+        let extents = front.iter();
         let mut shape: Vec<Dim> = extents.filter(|&extent| *extent != 1).cloned().collect();
         let fixed = |extents: &[Dim]| {
             let extents = extents.iter().filter_map(Dim::as_usize);
             extents.fold(1, usize::saturating_mul)
         };
         let (outer, inner) = shape.split_first()?;
-        if outer.as_usize().is_some() && fixed(&shape) < LONG {
+        if outer.as_usize().is_some() && fixed(&shape).saturating_mul(fixed(kept)) < LONG {
             return None;
         }
         if fixed(inner) < PART {
-            let outer = outer.as_usize().filter(|_| shape.len() < MAX_RANK)?;
+            let outer = outer
+                .as_usize()
+                .filter(|_| shape.len() + kept.len() < MAX_RANK)?;
             let parts = (2..=PARTS).rfind(|&parts| outer.is_multiple_of(parts))?;
             shape.splice(..1, [parts.into(), (outer / parts).into()]);
         }
-        Some(Cut { monoid, shape })
+        let reduced = shape.len();
+        shape.extend_from_slice(kept);
+        Some(Cut {
+            monoid,
+            shape,
+            reduced,
+        })
     }
 }
 
@@ -63,12 +81,17 @@ impl<'a> Pass<'a> for Splitter<'a> {
 
     fn visit(&mut self, old: Value) {
         let source = self.0.source;
-        let Some(Cut { monoid, shape }) = Cut::of(source, old) else {
+        let Some(Cut {
+            monoid,
+            shape,
+            reduced,
+        }) = Cut::of(source, old)
+        else {
             self.copy(old);
             return;
         };
         let reduce = |axes: Vec<usize>| Op::Reduce { monoid, axes };
-        let within = reduce((1..shape.len()).collect());
+        let within = reduce((1..reduced).collect());
         let steps = [
             Op::View(Movement::Reshape(shape)),
             within,

@@ -51,6 +51,20 @@ impl Uses {
         self.0[value.index()].region
     }
 
+    /// If `value` is only read through slices, how far along `axis` they can reach.
+    pub fn prefix_read(&self, graph: &Graph, value: Value, axis: usize) -> Option<usize> {
+        (!self.is_result(value)).then_some(())?;
+        let reach = self.users(value).iter().try_fold(0, |reach, &user| {
+            let Op::View(Movement::Slice(strides)) = &graph[user].op else {
+                return None;
+            };
+            let stride = &strides[axis];
+            let last = &stride.start + &stride.step * (&stride.extent - 1);
+            Some(reach.max(stride.start.bounds().1).max(last.bounds().1))
+        })?;
+        (reach < graph.shape(value)[axis].bounds().1 - 1).then(|| reach as usize + 1)
+    }
+
     /// Whether only `count` nodes use `value`, all in its own region.
     pub fn has_only(&self, value: Value, count: usize) -> bool {
         let users = self.users(value);
