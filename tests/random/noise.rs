@@ -92,7 +92,12 @@ impl Disturber<'_> {
         );
         let floored = self.map_with(Max, scale, tiny);
         let most = self.map_with(Mul, floored, epsilon);
-        let moved = self.map(MulAdd, &[most, noise, exact]);
+        let mut moved = self.map(MulAdd, &[most, noise, exact]);
+        if self.dice.one_in(4) {
+            // Terms that nearly cancel may do so exactly, which noise alone never hits.
+            let (cancels, zero) = (self.map(Less, &[own, most]), self.map_with(Mul, noise, 0.0));
+            moved = self.map(Select, &[cancels, zero, moved]);
+        }
         // Terms that are too large together may overflow in one order and not in another.
         let (safe, wild) = (
             self.map_with(LessEqual, scale, huge),

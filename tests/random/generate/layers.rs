@@ -6,7 +6,7 @@ use super::Generator;
 use super::primitives::{convolve_with, factor, make_room, window};
 
 /// The usual operand if it has one of these ranks, and otherwise a new one.
-fn features(generator: &mut Generator, ranks: &[usize]) -> Option<Value> {
+pub fn features(generator: &mut Generator, ranks: &[usize]) -> Option<Value> {
     let x = generator.operand()?;
     if !ranks.contains(&generator.graph.ty(x).rank()) {
         let rank = generator.dice.pick(ranks);
@@ -215,7 +215,7 @@ fn rows(generator: &mut Generator) -> Option<(Value, Vec<usize>)> {
     ))
 }
 
-fn softmax_over(
+pub fn softmax_over(
     generator: &mut Generator,
     x: Value,
     axes: &[usize],
@@ -257,72 +257,6 @@ pub fn normalize(generator: &mut Generator) -> Option<Value> {
     epilogue(generator, x, axes[0])
 }
 
-pub fn attention(generator: &mut Generator) -> Option<Value> {
-    let x = features(generator, &[3])?;
-    let (dtype, [batch, length, width]) = (
-        generator.graph.dtype(x),
-        <[Dim; 3]>::try_from(generator.shape(x)).ok()?,
-    );
-    let heads = Some(generator.dice.pick(&[2, 3, 4]))
-        .filter(|&heads| width.modulo(heads) == 0)
-        .unwrap_or(1);
-    let keys = if generator.dice.one_in(2) {
-        length.clone()
-    } else {
-        generator.extent(70)
-    };
-    let mut split = |source: Option<Value>, length: &Dim, order: [usize; 4]| {
-        let source = source
-            .or_else(|| generator.like(dtype, &[batch.clone(), length.clone(), width.clone()]))?;
-        let split = generator.reshape(
-            source,
-            &[
-                batch.clone(),
-                length.clone(),
-                heads.into(),
-                width.floor_div(heads),
-            ],
-        )?;
-        generator.permute(split, &order)
-    };
-    let query = split(Some(x), &length, [0, 2, 1, 3])?;
-    let (key, value) = (
-        split(None, &keys, [0, 2, 3, 1])?,
-        split(None, &keys, [0, 2, 1, 3])?,
-    );
-    let mut scores = generator.add(Op::Contract, &[query, key])?;
-    let (scale, shape) = (
-        generator.dice.pick(&[Scalar::Mul, Scalar::Div]),
-        generator.shape(scores),
-    );
-    scores = generator.map_with(scale, scores, 1.7)?;
-    let masked = generator.dice.pick(&[f64::NEG_INFINITY, -10_000.0]);
-    scores = match generator.dice.below(3) {
-        0 => generator
-            .like(dtype, &shape)
-            .and_then(|bias| generator.map(Scalar::Add, &[scores, bias]))?,
-        1 => {
-            let (keep, masked) = (
-                generator.like(DType::Bool, &shape)?,
-                generator.fill(dtype, &shape, masked)?,
-            );
-            generator.map(Scalar::Select, &[keep, scores, masked])?
-        }
-        _ => scores,
-    };
-    let mut weights = softmax_over(generator, scores, &[3], false)?;
-    if generator.dice.one_in(4) {
-        let (is_number, zero) = (
-            generator.map(Scalar::Equal, &[weights; 2])?,
-            generator.fill(dtype, &shape, 0.0)?,
-        );
-        weights = generator.map(Scalar::Select, &[is_number, weights, zero])?;
-    }
-    let mixed = generator.add(Op::Contract, &[weights, value])?;
-    let joined = generator.permute(mixed, &[0, 2, 1, 3])?;
-    generator.reshape(joined, &[batch, length, width])
-}
-
 pub fn pooling(generator: &mut Generator) -> Option<Value> {
     let (x, window) = (features(generator, &[4])?, window(generator));
     let windows = vec![Window::UNIT, Window::UNIT, window.clone(), window];
@@ -357,4 +291,20 @@ pub fn one_hot(generator: &mut Generator) -> Option<Value> {
         generator.constant(DType::F32, &[classes, columns])?,
     );
     generator.add(Op::Contract, &[hot, table])
+}
+
+/// The position of the first largest element along an axis.
+pub fn arg_max(generator: &mut Generator) -> Option<Value> {
+    let (x, axis) = generator.along()?;
+    let (shape, peak) = (
+        generator.shape(x),
+        fold(generator, Monoid::Max, x, &[axis])?,
+    );
+    let (is_peak, positions) = (
+        generator.combine(Scalar::Equal, x, peak)?,
+        generator.positions(&shape, axis)?,
+    );
+    let beyond = generator.fill(DType::I64, &shape, 1e6)?;
+    let candidates = generator.map(Scalar::Select, &[is_peak, positions, beyond])?;
+    fold(generator, Monoid::Min, candidates, &[axis])
 }

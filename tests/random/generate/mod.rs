@@ -1,5 +1,6 @@
 //! Makes random well-typed graphs, whose every access is in range or follows a check.
 
+mod attention;
 mod control;
 mod layers;
 mod movement;
@@ -30,6 +31,8 @@ const STEPS: &[(usize, Step)] = &[
     (6, movement::permute),
     (3, movement::broadcast),
     (5, movement::slice),
+    (1, movement::slice_by_symbol),
+    (2, movement::shuffle),
     (3, movement::pad),
     (4, movement::concat),
     (3, movement::gather),
@@ -48,7 +51,9 @@ const LAYERS: &[(usize, Step)] = &[
     (6, layers::linear),
     (3, layers::softmax),
     (3, layers::normalize),
-    (3, layers::attention),
+    (2, attention::multi_head),
+    (3, attention::grouped),
+    (1, layers::arg_max),
     (2, layers::pooling),
     (2, layers::gate),
     (1, layers::one_hot),

@@ -6,6 +6,10 @@ use super::Generator;
 
 pub fn reshape(generator: &mut Generator) -> Option<Value> {
     let x = generator.operand()?;
+    regroup(generator, x)
+}
+
+fn regroup(generator: &mut Generator, x: Value) -> Option<Value> {
     let mut factors = Vec::new();
     for extent in generator.shape(x) {
         let divisor = generator.dice.pick(&[2, 2, 3, 4, 8, 16]);
@@ -31,6 +35,10 @@ pub fn reshape(generator: &mut Generator) -> Option<Value> {
 
 pub fn permute(generator: &mut Generator) -> Option<Value> {
     let x = generator.operand()?;
+    reorder(generator, x)
+}
+
+fn reorder(generator: &mut Generator, x: Value) -> Option<Value> {
     let mut order: Vec<usize> = (0..generator.graph.ty(x).rank()).collect();
     generator.dice.shuffle(&mut order);
     generator.permute(x, &order)
@@ -99,6 +107,39 @@ fn slice_axis(generator: &mut Generator, x: Value, axis: usize) -> Option<Value>
             extent,
         },
     )
+}
+
+/// A slice whose step is known only at run time.
+pub fn slice_by_symbol(generator: &mut Generator) -> Option<Value> {
+    let (x, axis) = generator.along()?;
+    let (whole, distance) = (
+        generator.shape(x).remove(axis),
+        generator.extent(5).maximum(1),
+    );
+    let extent = whole.ceil_div(&distance);
+    let (start, step) = if generator.dice.one_in(3) {
+        (whole - 1, -distance)
+    } else {
+        (Dim::ZERO, distance)
+    };
+    narrow(
+        generator,
+        x,
+        axis,
+        Stride {
+            start,
+            step,
+            extent,
+        },
+    )
+}
+
+/// A reshape, a permutation and a reshape, as moving depth to space takes.
+pub fn shuffle(generator: &mut Generator) -> Option<Value> {
+    let x = generator.operand()?;
+    [regroup, reorder, regroup]
+        .into_iter()
+        .try_fold(x, |x, step| step(generator, x))
 }
 
 pub fn pad(generator: &mut Generator) -> Option<Value> {

@@ -140,6 +140,15 @@ impl Generator {
         self.reshape(flat, shape)
     }
 
+    /// Each element's index along `axis`.
+    pub fn positions(&mut self, shape: &[Dim], axis: usize) -> Option<Value> {
+        let mut line = vec![Dim::ONE; shape.len()];
+        line[axis] = shape[axis].clone();
+        let iota = self.iota(&line)?;
+        let iota = self.cast(iota, DType::I64)?;
+        self.broadcast(iota, shape)
+    }
+
     pub fn fill(&mut self, dtype: DType, shape: &[Dim], number: f64) -> Option<Value> {
         let array = Array::from_bits(dtype, &vec![1; shape.len()], [dtype.encode(number)]).unwrap();
         let constant = self.add(Op::Constant(array), &[])?;

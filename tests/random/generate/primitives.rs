@@ -251,6 +251,9 @@ pub fn convolve_with(
             usual(5, 1),
         ]));
     }
+    if generator.dice.one_in(12) {
+        spatial[0].size = generator.extent(5).maximum(1);
+    }
     let channels = shape[1].as_usize().unwrap_or(1).max(1);
     let divisors: Vec<usize> = (1..=channels)
         .filter(|&groups| channels.is_multiple_of(groups))
@@ -290,6 +293,12 @@ pub fn dims(generator: &mut Generator) -> Option<Value> {
     let count = 1 + generator.dice.below(4);
     let values = (0..count)
         .map(|_| generator.extent(100) * generator.dice.pick(&[1, 1, 2, -1]) + generator.extent(9));
-    let (values, ty) = (values.collect(), Type::new(DType::I64, [count]));
+    let values = values.collect();
+    let ty = Type::new(
+        DType::I64,
+        generator
+            .dice
+            .pick(&[vec![count], vec![count, 1], vec![1, count]]),
+    );
     generator.add(Op::Dims { ty, values }, &[])
 }
