@@ -1,0 +1,76 @@
+//! Which buffers share memory.
+
+use expect_test::expect;
+
+use crate::check;
+
+#[test]
+fn a_chain_alternates_between_two_buffers() {
+    check(
+        "symbol n
+         v0: f32[n, 32] = input x
+         v1: f32[32, 32] = weights
+         v2: f32[n, 32] = contract v0, v1
+         v3: f32[n, 32] = contract v2, v1
+         v4: f32[n, 32] = contract v3, v1
+         v5: f32[n, 32] = contract v4, v1
+         v6: f32[n, 32] = contract v5, v1
+         output v6",
+        expect![[r#"
+            product(input0, scratch[0], weights)
+            product(scratch[0], scratch[128*n], weights)
+            product(scratch[0], scratch[128*n], weights)
+            product(scratch[0], scratch[128*n], weights)
+            product(output0, scratch[128*n], weights)
+        "#]],
+    );
+}
+
+#[test]
+fn a_value_that_is_read_later_keeps_its_buffer() {
+    check(
+        "v0: f32[8, 32] = input x
+         v1: f32[32, 32] = weights
+         v2: f32[8, 32] = contract v0, v1
+         v3: f32[8, 32] = contract v2, v1
+         v4: f32[8, 32] = contract v3, v1
+         v5: f32[8, 32] = contract v4, v1
+         v6: f32[8, 32] = add v5, v2
+         output v6",
+        expect![[r#"
+            product(input0, scratch[0], weights)
+            product(scratch[0], scratch[1024], weights)
+            product(scratch[1024], scratch[2048], weights)
+            product(output0, scratch[0], scratch[2048], weights)
+        "#]],
+    );
+}
+
+#[test]
+fn what_a_loop_captures_lives_through_all_its_iterations() {
+    check(
+        "symbol i
+         v0: f32[8, 32] = input x
+         v1: f32[32, 32] = weights
+         v2: f32[8, 32] = contract v0, v1
+         v3 = loop v0, for i in 3, [] {
+         v4: f32[8, 32] = parameter
+         v5: f32[8, 32] = add v4, v2
+         v6: f32[8, 32] = contract v5, v1
+         v7: f32[8, 32] = contract v6, v1
+         yield v7
+         }
+         v8: f32[8, 32] = result v3, 0
+         output v8",
+        expect![[r#"
+            product(input0, scratch[0], weights)
+            map(input0, scratch[1024])
+            loop
+              map(scratch[0], scratch[1024], scratch[2048])
+              product(scratch[2048], scratch[3072], weights)
+              product(scratch[2048], scratch[3072], weights)
+              map(scratch[1024], scratch[2048])
+            map(output0, scratch[1024])
+        "#]],
+    );
+}

@@ -1,0 +1,78 @@
+//! Which algorithm a kernel gets.
+
+use expect_test::expect;
+use tensorlift::Array;
+
+use crate::{assert_agrees, check, noise, parse};
+
+const SMALL_FILTER: &str = "v0: f32[1, 15, 18, 32] = input x
+    v1: f32[1, 32, 15, 18] = permute v0, [0, 3, 1, 2]
+    v2: f32[40, 32, 3, 3] = weights
+    v3: f32[1, 40, 13, 16] = convolve v1, v2, [1, 1], [1, 1], 1
+    v4: f32[1, 13, 16, 40] = permute v3, [0, 2, 3, 1]
+    output v4";
+
+#[test]
+fn a_small_filter_takes_winograds_method() {
+    check(
+        SMALL_FILTER,
+        expect![[r#"
+        winograd(input0, output0, weights)
+    "#]],
+    );
+}
+
+#[test]
+fn winograds_method_does_not_spread_what_is_not_finite() {
+    let spoilt = |value| {
+        let mut image = noise(15 * 18 * 32, 0);
+        image[(6 * 18 + 9) * 32 + 5] = value;
+        vec![Array::new(&[1, 15, 18, 32], image).unwrap()]
+    };
+    assert_agrees(
+        &parse(SMALL_FILTER),
+        &[f32::NAN, f32::INFINITY, 2e38].map(spoilt),
+    );
+}
+
+#[test]
+fn a_filter_along_one_axis_takes_winograds_method() {
+    check(
+        "v0: f32[2, 50, 48] = input x
+         v1: f32[2, 48, 50] = permute v0, [0, 2, 1]
+         v2: f32[32, 48, 5] = weights
+         v3: f32[2, 32, 46] = convolve v1, v2, [1], [1], 1
+         v4: f32[2, 46, 32] = permute v3, [0, 2, 1]
+         output v4",
+        expect![[r#"
+            winograd(input0, output0, weights)
+        "#]],
+    );
+}
+
+#[test]
+fn a_long_sum_is_cut_into_parts() {
+    check(
+        "symbol n
+         v0: f32[n, 1100] = input x
+         v1: f32[1100, 70] = input y
+         v2: f32[n, 70] = contract v0, v1
+         output v2",
+        expect![[r#"
+            product(input0, input1, output0)
+        "#]],
+    );
+}
+
+#[test]
+fn a_product_with_one_column_is_a_reduction() {
+    check(
+        "v0: f32[30, 500] = input x
+         v1: f32[500, 1] = input y
+         v2: f32[30, 1] = contract v0, v1
+         output v2",
+        expect![[r#"
+            reduce(input0, input1, output0)
+        "#]],
+    );
+}
