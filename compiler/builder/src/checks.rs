@@ -7,6 +7,9 @@ use tensorlift_graph::{DType, Dim, MAX_EXTENT, Monoid, Movement, Op, Stride};
 use crate::error::{ensure, invalid};
 use crate::{Builder, Result, Tensor};
 
+/// The longest expression that [`Tensor::with_short_extents`] leaves alone.
+const MAX_ATOMS: usize = 32;
+
 /// Not negative exactly when the two are equal.
 pub(crate) fn equality_margin(a: &Dim, b: &Dim) -> Dim {
     (a - b).minimum(b - a)
@@ -225,6 +228,25 @@ impl<'g> Tensor<'g> {
         })
     }
 
+    /// The tensor with a symbol for each extent whose expression has grown long. An extent that
+    /// mentions the one before it twice would otherwise double with each operator of a chain.
+    #[track_caller]
+    pub fn with_short_extents(self) -> Tensor<'g> {
+        self.operator("with_short_extents", || {
+            let shorten = |extent: Dim| match extent.atom_count() {
+                0..=MAX_ATOMS => Ok(extent),
+                _ => self.builder().rename(&extent),
+            };
+            Ok(self.retyped(
+                &self
+                    .shape()
+                    .into_iter()
+                    .map(shorten)
+                    .collect::<Result<Vec<_>>>()?,
+            ))
+        })
+    }
+
     /// The tensor under another spelling of its shape, which is known to be equal.
     pub(crate) fn retyped(self, shape: &[Dim]) -> Tensor<'g> {
         // Unlike a reshape, a slice keeps the axes' indices apart.
@@ -265,11 +287,21 @@ pub(crate) fn unify<'g>(tensors: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
 }
 
 impl Builder {
-    /// A fresh symbol that equals `extent`, to keep later expressions short.
+    /// A symbol that equals `extent`, to keep later expressions short.
     pub(crate) fn rename(&self, extent: &Dim) -> Result<Dim> {
+        let scopes = std::cell::Ref::map(self.inner.borrow(), |inner| &inner.scopes);
+        if let Some(known) = scopes.iter().find_map(|scope| scope.renamed.get(extent)) {
+            return Ok(known.clone());
+        }
+        drop(scopes);
         let value = self.reach(self.constant_as(extent, DType::I64))?;
         let symbol = self.inner.borrow_mut().graph.extent_symbol("extent");
         self.append(Op::Bind(symbol.clone()), &[value])?;
+        let mut inner = self.inner.borrow_mut();
+        let level = inner.level();
+        inner.scopes[level]
+            .renamed
+            .insert(extent.clone(), Dim::from(&symbol));
         Ok(Dim::from(&symbol))
     }
 }

@@ -25,6 +25,8 @@ pub(crate) struct Scope {
     pub required: FxHashSet<Dim>,
     /// The symbols that integer tensors were bound to, by node and lower bound.
     pub bound: FxHashMap<(Value, i64), Vec<Dim>>,
+    /// The symbols that stand for long extents.
+    pub renamed: FxHashMap<Dim, Dim>,
     /// Copies of constants from earlier entry points.
     copies: FxHashMap<Value, Value>,
     /// The value that each variable had when this region first read it.

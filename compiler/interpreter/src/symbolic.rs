@@ -201,7 +201,7 @@ fn fitting(dim: Dim, dtype: DType) -> Option<Dim> {
     let bounded = i64::MIN < low && high < i64::MAX;
     let fits = dim.as_constant().is_some() || bounded || (dtype == DType::I64 && is_size(&dim));
     let in_range = lowest <= low.into() && i128::from(high) <= highest;
-    (fits && in_range && count_atoms(&dim) <= MAX_ATOMS).then_some(dim)
+    (fits && in_range && dim.atom_count() <= MAX_ATOMS).then_some(dim)
 }
 
 /// Whether this looks like a tensor's size: a modest multiple of a few extents.
@@ -215,16 +215,4 @@ fn is_size(dim: &Dim) -> bool {
     };
     let few_extents = |factors: &[Atom]| factors.len() <= 5 && factors.iter().all(is_extent);
     dim.weight() <= 1 << 20 && dim.terms().iter().all(|term| few_extents(&term.factors))
-}
-
-fn count_atoms(dim: &Dim) -> usize {
-    let count = |atom: &Atom| match atom {
-        Atom::Symbol(_) => 1,
-        Atom::Apply(call) => 1 + count_atoms(&call.1) + count_atoms(&call.2),
-    };
-    dim.terms()
-        .iter()
-        .flat_map(|term| &term.factors)
-        .map(count)
-        .sum()
 }

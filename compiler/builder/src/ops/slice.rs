@@ -27,7 +27,21 @@ fn python_slice(extent: &Dim, begin: &Dim, end: &Dim, step: &Dim) -> Stride {
             .minimum(&highest),
     };
     let start = position(begin);
-    let count = step_count(position(end) - &start, &step);
+    // Between a forward slice's start from the front and its end from the back, clamping changes nothing.
+    let moderate = |bound: &Dim| bound.offset().unsigned_abs() < BEYOND as u64;
+    let is_margin = backward == 0
+        && begin.is_nonnegative()
+        && end.bounds().1 < 0
+        && moderate(begin)
+        && moderate(end);
+    let count = step_count(
+        if is_margin {
+            extent + end - begin
+        } else {
+            position(end) - &start
+        },
+        &step,
+    );
     let step = if count.bounds().1 <= 1 {
         Dim::ONE
     } else {

@@ -124,6 +124,15 @@ impl Dim {
         self.terms().iter().flat_map(|term| &term.factors)
     }
 
+    /// How many atoms it takes to write this out.
+    pub fn atom_count(&self) -> usize {
+        let count = |atom: &Atom| match atom {
+            Atom::Symbol(_) => 1,
+            Atom::Apply(call) => 1 + call.1.atom_count() + call.2.atom_count(),
+        };
+        self.atoms().map(count).sum()
+    }
+
     /// Whether any symbol in this expression passes `test`.
     pub fn any_symbol(&self, test: &mut dyn FnMut(&Symbol) -> bool) -> bool {
         self.atoms().any(|atom| atom.any_symbol(test))
