@@ -28,8 +28,8 @@ pub struct Importer<'g> {
     pub builder: &'g Builder,
     pub options: &'g Options,
     pub external: ExternalData<'g>,
-    /// How many nodes have been translated, with each repetition of a body counted.
-    pub translated: Cell<usize>,
+    /// How many more nodes may be translated. Each repetition of a body counts.
+    budget: Cell<usize>,
     /// How many nodes have been given a generator of their own.
     pub generators: Cell<usize>,
     /// The unknown extents of the model's inputs, which options can fix.
@@ -49,6 +49,14 @@ pub enum Meaning<'g> {
 }
 
 impl<'g> Importer<'g> {
+    /// Accounts for work like that of translating this many nodes.
+    pub fn spend(&self, nodes: usize) -> Result<()> {
+        let left = self.budget.get().checked_sub(nodes);
+        self.budget.set(left.unwrap_or(0));
+        left.map(drop)
+            .ok_or_else(|| unsupported!("its nested bodies and sequences expand to too many nodes"))
+    }
+
     /// The opset of a node's domain, by the innermost function's list or else the model's.
     pub fn opset(&self, node: &NodeProto, function: Option<&FunctionProto>) -> Option<i64> {
         let find = |opsets: &[OperatorSetId]| {
@@ -207,7 +215,7 @@ fn build<'g>(builder: &'g Builder, model: &'g Model, options: &'g Options) -> Re
         builder,
         options,
         external: ExternalData::beside(model.path.as_deref()),
-        translated: Cell::new(0),
+        budget: Cell::new(0),
         generators: Cell::new(0),
         input_dims: RefCell::default(),
         dequantized: RefCell::default(),
@@ -221,7 +229,9 @@ fn build<'g>(builder: &'g Builder, model: &'g Model, options: &'g Options) -> Re
         missing: BTreeMap::new(),
         sizes: FxHashMap::default(),
     };
-    survey.count(&order, None, 0)?;
+    importer
+        .budget
+        .set(limits::translation_budget(survey.count(&order, None, 0)?));
     survey.verdict()?;
 
     let scope = Scope::root(Rc::new(importer), &model.graph);

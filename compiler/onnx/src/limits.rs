@@ -11,8 +11,8 @@ pub const MAX_NODES: usize = 500_000;
 /// How deep subgraphs and function calls may nest.
 pub const MAX_NESTING: usize = 24;
 
-/// The most tensors in a sequence.
-pub const MAX_SEQUENCE: usize = 1 << 16;
+/// A sequence that is split off or changed lists at most this many tensors. A longer one is ragged.
+pub const MAX_LISTED: usize = 1024;
 
 /// The most bytes that a sparse tensor may expand to.
 pub const MAX_DENSE_BYTES: usize = 1 << 30;
@@ -72,6 +72,12 @@ impl Message {
 struct Tally {
     nodes: usize,
     bytes: usize,
+}
+
+/// How many nodes may be translated for a model of this many. A body is translated again for each
+/// item of a sequence and whenever its types widen, which multiplies as bodies nest.
+pub fn translation_budget(nodes: usize) -> usize {
+    (100_000 + 32 * nodes).min(2 * MAX_NODES)
 }
 
 pub fn malformed() -> crate::Error {

@@ -70,6 +70,11 @@ impl<'g> Node<'g> {
         {
             return Err(unsupported!("input {position} is not supported"));
         }
+        for output in &mut outputs {
+            if let Value::Tensor(Typed { tensor, .. }) = output {
+                *tensor = tensor.with_short_extents();
+            }
+        }
         if let Some(narrow) = self.moved.get() {
             for output in &mut outputs {
                 *output = Typed::new(output.tensor()?, Some(narrow)).into();

@@ -9,7 +9,7 @@ use tensorlift_builder::Dim;
 
 use crate::error::{Quoted, Result, ensure, invalid, unsupported};
 use crate::import::{Importer, Meaning};
-use crate::limits::{self, MAX_NESTING, MAX_NODES};
+use crate::limits::{self, MAX_NESTING};
 use crate::node::Node;
 use crate::order::running_order;
 use crate::proto::{
@@ -17,9 +17,6 @@ use crate::proto::{
 };
 use crate::value::{Typed, Value};
 use crate::{Error, tensor};
-
-/// Bodies are translated again when they are unrolled or their types widen, but only so often.
-const MAX_TRANSLATED: usize = 4 * MAX_NODES;
 
 /// How many operands an error lists.
 const LISTED_OPERANDS: usize = 12;
@@ -138,17 +135,8 @@ impl<'g> Scope<'g> {
 
     /// Translates nodes that are in running order.
     pub fn run(self: &Rc<Self>, nodes: &[&'g NodeProto]) -> Result<()> {
-        let Importer {
-            builder,
-            translated,
-            ..
-        } = &*self.importer;
-        translated.set(translated.get() + nodes.len() + 1);
-        if translated.get() > MAX_TRANSLATED {
-            return Err(unsupported!(
-                "its subgraphs expand to more than {MAX_TRANSLATED} nodes"
-            ));
-        }
+        let builder = self.importer.builder;
+        self.importer.spend(nodes.len() + 1)?;
         for &proto in nodes {
             let outer = builder.set_label(Some(self.label(proto).into()));
             let result = self.translate(proto);

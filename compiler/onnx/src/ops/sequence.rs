@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::prelude::*;
 use super::ragged::Ragged;
-use crate::limits::MAX_SEQUENCE;
+use crate::limits::MAX_LISTED;
 
 const INSIDE: &str = "not at a model's inputs or outputs";
 
@@ -42,12 +42,8 @@ pub enum Sequence<'g> {
 }
 
 impl<'g> Sequence<'g> {
-    pub fn of(items: Vec<Tensor<'g>>) -> Result<Self> {
-        if items.len() > MAX_SEQUENCE {
-            return Err(unsupported!(
-                "a sequence may list at most {MAX_SEQUENCE} tensors"
-            ));
-        }
+    fn of(node: &Node<'g>, items: Vec<Tensor<'g>>) -> Result<Self> {
+        node.importer().spend(items.len() / 16)?;
         Ok(Sequence::Listed(items.into()))
     }
 
@@ -81,14 +77,21 @@ impl<'g> Sequence<'g> {
     }
 
     /// Replaces `removed` items from `position` on.
-    fn spliced(self, position: &Dim, removed: usize, added: &[Tensor<'g>]) -> Result<Self> {
+    fn spliced(
+        self,
+        node: &Node<'g>,
+        position: &Dim,
+        removed: usize,
+        added: &[Tensor<'g>],
+    ) -> Result<Self> {
         let (items, ragged) = match (self, position.as_usize()) {
-            (Sequence::Listed(items), Some(position)) => {
+            (Sequence::Listed(items), Some(position)) if items.len() < MAX_LISTED => {
                 return Sequence::of(
+                    node,
                     [&items[..position], added, &items[position + removed..]].concat(),
                 );
             }
-            (Sequence::Listed(items), None) => (items, None),
+            (Sequence::Listed(items), _) => (items, None),
             (Sequence::Ragged(ragged), _) => (Rc::default(), Some(ragged)),
         };
         let ragged = ragged.map_or_else(|| Ragged::of(&items), Ok)?;
@@ -99,11 +102,12 @@ impl<'g> Sequence<'g> {
 fn empty<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     // The items show their type once there are some.
     node.ignore("dtype");
-    Ok(Sequence::of(Vec::new())?.into())
+    Ok(Sequence::of(node, Vec::new())?.into())
 }
 
 fn construct<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     Ok(Sequence::of(
+        node,
         node.values_from(0)
             .iter()
             .map(Value::tensor)
@@ -126,13 +130,15 @@ fn item<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
 fn insert<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     let sequence = node.value(0).sequence()?;
     let position = sequence.position(node, 2, 1)?;
-    Ok(sequence.spliced(&position, 0, &[node.input(1)?])?.into())
+    Ok(sequence
+        .spliced(node, &position, 0, &[node.input(1)?])?
+        .into())
 }
 
 fn erase<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     let sequence = node.value(0).sequence()?;
     let position = sequence.position(node, 1, 0)?;
-    Ok(sequence.spliced(&position, 1, &[])?.into())
+    Ok(sequence.spliced(node, &position, 1, &[])?.into())
 }
 
 fn map<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
@@ -162,7 +168,7 @@ fn map<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     Ok(Outputs::of(
         outputs
             .into_iter()
-            .map(Sequence::of)
+            .map(|items| Sequence::of(node, items))
             .collect::<Result<Vec<_>>>()?,
     ))
 }
@@ -182,7 +188,7 @@ fn split<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     if sizes
         .element_count()
         .as_usize()
-        .is_none_or(|count| count > MAX_SEQUENCE)
+        .is_none_or(|count| count > MAX_LISTED)
     {
         return Ok(Sequence::Ragged(Ragged::split(
             x,
@@ -194,6 +200,7 @@ fn split<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     }
     let parts = x.split_sizes(&sizes.to_extents()?, axis).into_iter();
     Ok(Sequence::of(
+        node,
         parts
             .map(|part| if keep_axis { part } else { part.squeeze(axis) })
             .collect(),

@@ -70,7 +70,19 @@ fn flatten<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
 }
 
 fn squeeze<'g>(node: &Node<'g>, axes: Option<Vec<i64>>) -> Result<Outputs<'g>> {
-    Ok(node.data(0)?.squeeze(axes.unwrap_or_default()).into())
+    let (x, axes) = (node.data(0)?, axes.unwrap_or_default());
+    // The rank cannot depend on the run, so an unknown extent stays and must differ from 1.
+    for extent in x
+        .shape()
+        .iter()
+        .filter(|&extent| axes.is_empty() && *extent != 1)
+    {
+        let message =
+            format!("no axes are listed and the unknown extent {extent} is 1; fix it with --dim");
+        node.builder()
+            .require((extent - 1).maximum(Dim::ONE - extent) - 1, &message);
+    }
+    Ok(x.squeeze(axes).into())
 }
 
 /// The axes count in the result.

@@ -355,3 +355,68 @@ fn a_long_unsorted_chain_needs_no_stack() {
         [vector(&[-2.0])]
     );
 }
+
+#[test]
+fn loops_that_each_need_a_second_translation_are_limited() {
+    let wrap = |inner: NodeProto, _| {
+        let body = graph(
+            &["i: i64", "go: bool"],
+            [node("And c y -> more"), inner],
+            &["more", "more"],
+        );
+        let body = AttributeProto {
+            g: Some(Box::new(GraphProto {
+                input: [body.input, vec![input("v: bool")]].concat(),
+                ..body
+            })),
+            ..Default::default()
+        };
+        node("Loop count yes c -> y").with("body", body)
+    };
+    let nested = |depth: usize| {
+        let constants = [
+            node("Constant -> count").int("value_int", 1),
+            node("Cast count -> yes").int("to", 9),
+        ];
+        let outer = (0..depth).fold(node("Identity c -> y"), wrap);
+        import(
+            &model(graph(
+                &["c: bool"],
+                constants.into_iter().chain([outer]),
+                &["y"],
+            )),
+            &Options::default(),
+        )
+    };
+    assert_eq!(
+        run(&nested(4).unwrap(), &[Array::scalar(true)]),
+        [Array::scalar(true)]
+    );
+    let error = nested(20).unwrap_err().to_string();
+    assert!(error.contains("expand to too many nodes"), "{error}");
+}
+
+#[test]
+fn extents_stay_short_along_a_chain() {
+    // Each step keeps all elements but the first, by an extent that mentions the previous one twice.
+    const LENGTH: usize = 60;
+    let list = |name: &str, value: i64| {
+        node(&format!("Constant -> {name}")).with(
+            "value_ints",
+            AttributeProto {
+                ints: vec![value],
+                ..Default::default()
+            },
+        )
+    };
+    let steps = (0..LENGTH).map(|step| node(&format!("Slice v{step} one end -> v{}", step + 1)));
+    let nodes = steps.chain([list("one", 1), list("end", i64::MAX)]);
+    let chain = import(
+        &model(graph(&["v0: f32 n"], nodes, &[&format!("v{LENGTH}")])),
+        &Options::default(),
+    )
+    .unwrap();
+    let counting: Vec<f32> = (0..62_u8).map(f32::from).collect();
+    assert_eq!(run(&chain, &[vector(&counting)]), [vector(&[60.0, 61.0])]);
+    assert_eq!(run(&chain, &[vector(&counting[..5])]), [vector(&[])]);
+}
