@@ -41,6 +41,12 @@ impl<'g> Tap<'g> {
     }
 }
 
+type TapsAt = for<'g> fn(Tensor<'g>) -> Vec<Tap<'g>>;
+
+fn nearest_taps(positions: Tensor<'_>) -> Vec<Tap<'_>> {
+    vec![Tap::at(positions.round(), positions.ones_like())]
+}
+
 pub fn linear_taps(positions: Tensor<'_>) -> Vec<Tap<'_>> {
     let (low, fraction) = (positions.floor(), positions - positions.floor());
     vec![Tap::at(low, 1 - fraction), Tap::at(low + 1, fraction)]
@@ -132,18 +138,12 @@ fn grid_sample<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
         .wide()
         .with_extent(0, &x.dim(0))
         .with_extent(-1, &extents.len().into());
-    let nearest = |positions: Tensor<'g>| {
-        vec![Tap::at(
-            positions.round(),
-            builder.ones((), positions.dtype()),
-        )]
-    };
-    let modes: [(&str, &dyn Fn(Tensor<'g>) -> Vec<Tap<'g>>); 5] = [
-        ("linear", &linear_taps),
-        ("bilinear", &linear_taps),
-        ("nearest", &nearest),
-        ("cubic", &cubic_taps),
-        ("bicubic", &cubic_taps),
+    let modes: [(&str, TapsAt); 5] = [
+        ("linear", linear_taps),
+        ("bilinear", linear_taps),
+        ("nearest", nearest_taps),
+        ("cubic", cubic_taps),
+        ("bicubic", cubic_taps),
     ];
     let taps_at = node.choice("mode", &modes)?;
     let outside = node.choice(

@@ -100,7 +100,6 @@ fn input(text: &str) -> ValueInfo {
             tensor: Some(tensor),
             ..Default::default()
         }),
-        ..Default::default()
     }
 }
 
