@@ -4,7 +4,7 @@ import argparse
 import copy
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,15 @@ def with_outputs(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     return model
+
+
+def greedy_calls(decoder: Any, inputs: Inputs, steps: int) -> Iterator[Inputs]:
+    """The inputs of each step of greedy decoding. The session gives the logits, then the cache."""
+    for _ in range(steps):
+        yield inputs
+        logits, *cache = decoder.run(None, inputs)
+        past = {f"past_{index}": tensor for index, tensor in enumerate(cache)}
+        inputs = {**inputs, **past, "input_ids": logits[:, -1:].argmax(-1)}
 
 
 def as_tensor(output: Any) -> np.ndarray:

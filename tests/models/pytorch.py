@@ -4,7 +4,7 @@ import io
 import subprocess
 import tempfile
 import wave
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import timm
 import torch
 import torchvision
 import transformers
-from folders import Case, Inputs, main, noise, session
+from folders import Case, Inputs, greedy_calls, main, noise, session
 from PIL import Image
 from torch import Tensor, nn
 
@@ -112,16 +112,6 @@ def cache_axes(layers: int) -> Axes:
     return {f"past_{index}": {0: "batch", 2: "past"} for index in range(2 * layers)}
 
 
-def greedy_calls(model: onnx.ModelProto, inputs: Inputs, steps: int) -> Iterator[Inputs]:
-    """The inputs of each step of greedy decoding. The outputs are the logits, then the cache."""
-    reference = session(model)
-    for _ in range(steps):
-        yield inputs
-        logits, *cache = reference.run(None, inputs)
-        past = {f"past_{index}": tensor for index, tensor in enumerate(cache)}
-        inputs = {**inputs, **past, "input_ids": logits[:, -1:].argmax(-1)}
-
-
 def speech(text: str) -> np.ndarray:
     """The text, spoken by espeak-ng, at 16 kHz."""
     with tempfile.TemporaryDirectory() as folder:
@@ -155,7 +145,7 @@ def whisper_decoder(dynamo: bool) -> Case:
     audio = network.model.encoder(mel).last_hidden_state.detach().numpy()
     transcribe_english = np.array([[50258, 50259, 50359, 50363]])
     first = {"input_ids": transcribe_english, "audio": audio, **cache_inputs(4, 1, 6, 0, 64)}
-    return Case(model, list(greedy_calls(model, first, 15)))
+    return Case(model, list(greedy_calls(session(model), first, 15)))
 
 
 def language_model(name: str, dynamo: bool) -> Case:
@@ -175,7 +165,7 @@ def language_model(name: str, dynamo: bool) -> Case:
 
     axes = {"input_ids": TEXT_AXES, **cache_axes(layers)}
     model = export(forward, network, call(2, 3, 5), axes, dynamo)
-    return Case(model, list(greedy_calls(model, call(1, 20, 0), 3)))
+    return Case(model, list(greedy_calls(session(model), call(1, 20, 0), 3)))
 
 
 def text_encoder(name: str, dynamo: bool) -> Case:
