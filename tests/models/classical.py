@@ -139,7 +139,8 @@ def trees(count: int) -> dict[str, Case]:
 
 
 def linear() -> dict[str, Case]:
-    x, three = [noise(40, 4)], {"coefficients": floats(12), "intercepts": floats(3)}
+    x = [noise(40, 4)]
+    three: dict[str, Any] = {"coefficients": floats(12), "intercepts": floats(3)}
     one = {"coefficients": floats(4), "intercepts": [0.3], "classlabels_ints": [5, 2]}
     radial = {"kernel_type": "RBF", "kernel_params": [0.3, 0.0, 3.0], "support_vectors": floats(28)}
     machine = partial(classifier, "SVMClassifier", x, **radial)

@@ -53,7 +53,7 @@ def text() -> Case:
     read = layers.Bidirectional(layers.LSTM(16, return_sequences=True))(words)
     mixed = layers.LayerNormalization()(layers.MultiHeadAttention(2, 16)(read, read) + read)
     network = keras.Model(x, layers.Dense(4)(layers.GRU(24)(mixed)))
-    ids = np.arange(1, 34, dtype=np.int32).reshape(3, 11)
+    ids: np.ndarray = np.arange(1, 34, dtype=np.int32).reshape(3, 11)
     return converted(network, [None, None], ids * (ids % 11 < [[11], [7], [3]]), ids[:1, :4])
 
 

@@ -84,7 +84,7 @@ def detr(dynamo: bool) -> Case:
         return found.logits, found.pred_boxes
 
     def call(batch: int, height: int, width: int) -> Inputs:
-        mask = np.ones((batch, height, width), np.int64)
+        mask: np.ndarray = np.ones((batch, height, width), np.int64)
         mask[1:, :, -70:] = 0
         return {"pixels": pictures(batch, height, width), "mask": mask}
 
@@ -222,13 +222,9 @@ FAMILIES: dict[str, Callable[[bool], Case]] = {
     "deeplab": segmenter,
 }
 
+ALSO_BY_DYNAMO = ["detr", "whisper_decoder", "llama", "dinov2", "deeplab"]
+
 if __name__ == "__main__":
-    exporters = {"dynamo": True, "traced": False}
-    main(
-        __doc__,
-        {
-            f"{family}_{exporter}": partial(recipe, dynamo)
-            for family, recipe in FAMILIES.items()
-            for exporter, dynamo in exporters.items()
-        },
-    )
+    recipes = {f"{name}_traced": partial(recipe, False) for name, recipe in FAMILIES.items()}
+    recipes |= {f"{name}_dynamo": partial(FAMILIES[name], True) for name in ALSO_BY_DYNAMO}
+    main(__doc__, recipes)

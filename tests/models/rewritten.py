@@ -45,11 +45,12 @@ def minilm() -> Case:
     )
 
 
-def minilm_layer() -> Case:
-    """With dynamic quantisation, each further layer magnifies one differing step many times."""
+def minilm_first_attention() -> Case:
+    """Each further dynamic quantisation magnifies one differing step several times."""
     case = minilm()
     return Case(
-        with_outputs(case.model, ["/encoder/layer.0/output/LayerNorm/Add_1_output_0"]), case.calls
+        with_outputs(case.model, ["/encoder/layer.0/attention/output/LayerNorm/Add_1_output_0"]),
+        case.calls,
     )
 
 
@@ -148,11 +149,11 @@ RECIPES: dict[str, Callable[[], Case]] = {
         minilm, partial(fuse_transformer, multi_head=True), "MultiHeadAttention"
     ),
     "minilm_fused_int8": rewritten(
-        minilm_layer, fuse_and_quantise, "QAttention", QUANTISED_TOLERANCE
+        minilm_first_attention, fuse_and_quantise, "QAttention", QUANTISED_TOLERANCE
     ),
     "minilm_session": rewritten(minilm, save_session, "BiasGelu"),
     "minilm_session_int8": rewritten(
-        minilm_layer, quantise_and_save, "DynamicQuantizeMatMul", QUANTISED_TOLERANCE
+        minilm_first_attention, quantise_and_save, "DynamicQuantizeMatMul", QUANTISED_TOLERANCE
     ),
 }
 

@@ -66,7 +66,8 @@ def piper() -> Case:
         {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": without_noise}
         for ids in (hello_world, hello_world[:-1] + hello_world[14:])
     ]
-    return Case(onnx.load(hf_hub_download("rhasspy/piper-voices", file)), calls)
+    # Changing the last bit of the embeddings alone moves ONNX Runtime's own waveform by 6e-5.
+    return Case(onnx.load(hf_hub_download("rhasspy/piper-voices", file)), calls, tolerance=1e-3)
 
 
 if __name__ == "__main__":

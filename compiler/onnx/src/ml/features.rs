@@ -39,7 +39,8 @@ fn scaler<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
 }
 
 fn normalizer<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let norms: [(&str, fn(Tensor<'g>) -> Tensor<'g>); 3] = [
+    type Norm = fn(Tensor<'_>) -> Tensor<'_>;
+    let norms: [(&str, Norm); 3] = [
         ("MAX", |x| x.reduce_max(keep_dims(1))),
         ("L1", |x| x.abs().reduce_sum(keep_dims(1))),
         ("L2", |x| x.square().reduce_sum(keep_dims(1)).sqrt()),
