@@ -66,13 +66,15 @@ impl Lane {
         Share::unpack(self.0.load(Ordering::SeqCst))
     }
 
-    /// Takes half of what is left: the owner from the front, a thief from the back. So each worker
-    /// meets much the same tasks in every call, and finds their data in its own cache.
+    /// The owner takes three quarters of what is left from the front, and a thief half from the back.
+    /// So each worker meets much the same tasks in every call, and finds their data in its own cache.
+    /// Claims are large because some kernels prepare their operands anew for each.
     pub fn claim(&self, round: u64, owner: bool) -> Option<Range<u8>> {
         let mut claimed = 0..0;
         let take = |word| {
             let mut share = Share::unpack(word);
-            let count = (share.back - share.front).div_ceil(2);
+            let left = share.back - share.front;
+            let count = left - left / if owner { 4 } else { 2 };
             if owner {
                 claimed = share.front..share.front + count;
                 share.front = claimed.end;

@@ -114,8 +114,14 @@ impl Product {
 
         let (steps, likely_rows) = (estimate(&volume(&depth)), estimate(&volume(&rows)));
         let vectors = (estimate(&extent(column)) / generator.lanes as f64).ceil();
-        let multiplying =
-            steps * shape.cycles_for(target, likely_rows as usize) / shape.vectors as f64;
+        // Weights on the left are neither packed nor fetched ahead.
+        let unpacked = if generator.linear_constant(left).is_some() {
+            1.25
+        } else {
+            1.0
+        };
+        let multiplying = unpacked * steps * shape.cycles_for(target, likely_rows as usize)
+            / shape.vectors as f64;
         let packing = match source {
             Source::Workspace => {
                 steps * (formula.arithmetic_cycles(right) + if contiguous { 1.0 } else { 4.0 })
@@ -181,7 +187,13 @@ impl Product {
         let wanted = (FEWEST_TASKS / other_tasks)
             .ceil()
             .min((tiles / 8.0).floor());
-        let fewest = (tiles / most_tiles).ceil().max(wanted).max(1.0);
+        // Threads that keep to their own rows from layer to layer find them in their own caches.
+        let by_rows = if all_panels_fit && tiles >= 4.0 {
+            2.0
+        } else {
+            1.0
+        };
+        let fewest = (tiles / most_tiles).ceil().max(wanted).max(by_rows);
         even_blocks(tiles as usize, fewest as usize, other_tasks as usize) * self.shape.rows
     }
 }
