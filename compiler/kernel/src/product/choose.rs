@@ -175,8 +175,14 @@ impl Product {
         } else {
             l2_bytes / 2.5
         };
+        // Each task expands its panel anew, which takes many rows to pay for.
+        let fewest_tiles = if self.source == Source::Compact {
+            48.0
+        } else {
+            4.0
+        };
         let most_tiles = (budget / row_bytes / self.shape.rows as f64)
-            .clamp(4.0, 128.0)
+            .clamp(fewest_tiles, 128.0)
             .floor();
         let Some(rows) = rows.as_usize() else {
             return most_tiles as usize * self.shape.rows;
