@@ -220,7 +220,7 @@ impl Generator {
         )
     }
 
-    /// The address of the present chunk, whose elements are adjacent.
+    /// The address of the present chunk's first element. The others follow at a fixed stride.
     pub fn chunk_address(&mut self, buffer: usize, at: &Position, dtype: DType) -> Dim {
         let (offset, spread) = self.spread(at);
         let bytes = self.element_address(buffer, &offset, dtype);

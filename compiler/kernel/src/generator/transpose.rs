@@ -4,6 +4,7 @@ use tensorlift_graph::Dim;
 use tensorlift_loops::{Access, Register, Statement};
 
 use super::Generator;
+use crate::cost::SHORT_STRIDE;
 use crate::{Expr, Id, Position};
 
 impl Generator {
@@ -23,12 +24,21 @@ impl Generator {
             let at = (&at.value + step).into();
             self.formula[id] == Expr::Load { buffer, at }
         };
-        let pays =
-            (2..=lanes).contains(&ids.len()) && self.transposing_cycles(ids.len()) < gathering;
-        (pays && ids.iter().enumerate().all(follows)).then_some(())?;
+        ((2..=lanes).contains(&ids.len()) && ids.iter().enumerate().all(follows)).then_some(())?;
 
-        let dtype = self.formula.dtype(ids[0]);
+        let (dtype, ways) = (self.formula.dtype(ids[0]), ids.len());
         let count = chunk.partial.map_or(lanes.into(), |partial| partial.0);
+        if ways <= SHORT_STRIDE && at.value.slope(&chunk.axis) == Some(ways.into()) {
+            // The rows follow each other, so one run holds them all.
+            let (bytes, mask) = (
+                self.chunk_address(buffer, &at, dtype),
+                self.first_lanes(&(count * ways), lanes * ways),
+            );
+            let run = self.load_at(&bytes, dtype, lanes * ways, mask);
+            let column = |first| self.shuffle(&[run], (0..lanes).map(|lane| lane * ways + first));
+            return Some((0..ways).map(column).collect());
+        }
+        (self.transposing_cycles(ways) < gathering).then_some(())?;
         let mask = self.first_lanes(&ids.len().into(), lanes);
         let mut rows = vec![None; lanes];
         let present = count.bounds().1.clamp(1, lanes as i64) as usize;

@@ -3,7 +3,7 @@
 use tensorlift_graph::{Dim, flatten_index};
 use tensorlift_loops::Locality;
 
-use super::{Block, Product, Tile, underlying_load};
+use super::{Block, Product, Source, Tile, underlying_load};
 use crate::cost::volume;
 use crate::generator::{CACHE_LINE, Generator, Span};
 use crate::{Expr, estimate, extent};
@@ -11,6 +11,9 @@ use crate::{Expr, estimate, extent};
 /// How far ahead weights that only one tile reads are fetched, in bytes: from memory, and from a cache.
 const MEMORY_DISTANCE: usize = 4096;
 const CACHE_DISTANCE: usize = 1024;
+
+/// The same for lines that lie far apart, each of which may need a page looked up.
+const SCATTERED_DISTANCE: usize = 8192;
 
 pub(crate) struct Lookahead {
     /// It mentions the summed axes.
@@ -102,6 +105,7 @@ impl Product {
         first_row: &Dim,
     ) -> Vec<Lookahead> {
         let mut all = Vec::from_iter(self.next_weights(generator, block, first_row));
+        all.extend(self.next_lines(generator, block));
         if estimate(&block.rows.length) > 4.0 * self.shape.rows as f64 {
             all.extend(self.next_rows(generator, block, first_row));
             all.extend(self.epilogue_rows(generator, block, first_row));
@@ -141,6 +145,36 @@ impl Product {
             first_row,
             self.shape.rows,
         ))
+    }
+
+    /// Fetches later lines of a large factor that is read in place, if they lie too far apart for
+    /// the processor to foresee.
+    fn next_lines(&self, generator: &mut Generator, block: &Block) -> Option<Lookahead> {
+        let (load, _) = underlying_load(&generator.formula, block.tile.right)?;
+        let (Expr::Load { buffer, at }, dtype) = (
+            generator.formula[load].clone(),
+            generator.formula.dtype(load),
+        ) else {
+            return None;
+        };
+        let (step, line) = (
+            at.value.slope(&block.tile.depth.last()?.axis)?,
+            generator.width() * dtype.size(),
+        );
+        let (gap, steps) = (
+            estimate(&step) * dtype.size() as f64,
+            estimate(&volume(&self.depth)),
+        );
+        let scattered = gap > 2.0 * line as f64 && gap * steps > generator.target.l2_bytes as f64;
+        (self.source == Source::InPlace && scattered).then(|| Lookahead {
+            address: generator.element_address(
+                buffer,
+                &(at.value + step * (SCATTERED_DISTANCE / line)),
+                dtype,
+            ),
+            amount: Amount::PerStep(line),
+            locality: Locality::L1,
+        })
     }
 
     /// Fetches the next tile's rows of the left factor, if they follow each other in memory.

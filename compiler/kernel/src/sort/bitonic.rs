@@ -4,7 +4,6 @@
 //! shuffle), so all passes are the same loop over whole vectors.
 
 use tensorlift_graph::{DType, Dim, Scalar};
-use tensorlift_loops::Instruction;
 
 use super::{Buffers, Line, copy, fill, is_after, position};
 use crate::generator::{Generator, Span};
@@ -19,7 +18,8 @@ struct Lines {
 
 pub(super) fn cycles(count: f64, lanes: usize) -> f64 {
     let levels = count.max(2.0 * lanes as f64).log2().ceil();
-    levels * levels * (30.0 + 3.5 * levels.exp2() / lanes as f64)
+    // Half of the passes compare. The others take half as long.
+    0.75 * levels * levels * (30.0 + 4.2 * levels.exp2() / lanes as f64)
 }
 
 pub(super) fn sort(generator: &mut Generator, line: &Line) {
@@ -74,40 +74,33 @@ fn exchange(generator: &mut Generator, lines: &Lines, levels: &Dim, stage: &Dim,
     let bit = stage + 1 + pass - levels;
     let bit = generator.opaque(&(&bit + 1).maximum(0), 33);
     let last_stage = (stage + 2 - levels).maximum(0);
-    let compares = generator.splat(&bit, DType::Bool);
-    let shift = generator.splat(&(bit - 1 + last_stage * 32), DType::I32);
+    let shift = generator.splat(&(&bit - 1 + last_stage * 32), DType::I32);
     let pair = generator.formula.axis(&half);
-    generator.each_chunk(&Span::whole(&pair), 1, &mut |generator| {
-        let mut load = |(buffer, dtype)| {
-            [&Dim::ZERO, &half]
-                .map(|start| generator.load(buffer, &(&from + start + &pair).into(), dtype))
-        };
-        let [keys, positions] = lines.buffers.map(&mut load);
-        let number = position(generator, &pair);
-        let number = generator.value(number);
-        let shifted = generator.map(Scalar::ShiftRight, &[number, shift]);
-        let one = generator.number(1.0, DType::I32, lanes);
-        let descends = generator.map(Scalar::And, &[shifted, one]);
-        let descends = generator.map(Scalar::Cast(DType::Bool), &[descends]);
-        let reversed = is_after(generator, keys, positions);
-        let misplaced = generator.map(Scalar::Xor, &[reversed, descends]);
-        let swaps = generator.map(Scalar::And, &[misplaced, compares]);
-        for ((buffer, dtype), [a, b]) in lines.buffers.into_iter().zip([keys, positions]) {
-            let ordered = [[b, a], [a, b]]
-                .map(|[swapped, kept]| generator.map(Scalar::Select, &[swaps, swapped, kept]));
-            let pattern = (0..2 * lanes)
-                .map(|lane| (lane / 2 + lane % 2 * lanes) as u16)
-                .collect();
-            let woven = generator.vector(
-                dtype,
-                2 * lanes,
-                Instruction::Shuffle {
-                    operands: ordered.into(),
-                    pattern,
-                },
-            );
-            let bytes = generator.element_address(buffer, &(Dim::from(&pair) * 2 + &to), dtype);
-            generator.store_at(&bytes, woven);
-        }
+    let number = position(generator, &pair);
+    generator.branch_less(&Dim::ZERO, &bit, &mut |generator, compares| {
+        generator.each_chunk(&Span::whole(&pair), 1, &mut |generator| {
+            let mut load = |(buffer, dtype)| {
+                [&Dim::ZERO, &half]
+                    .map(|start| generator.load(buffer, &(&from + start + &pair).into(), dtype))
+            };
+            let mut entries = lines.buffers.map(&mut load);
+            if compares {
+                let number = generator.value(number);
+                let shifted = generator.map(Scalar::ShiftRight, &[number, shift]);
+                let one = generator.number(1.0, DType::I32, lanes);
+                let descends = generator.map(Scalar::And, &[shifted, one]);
+                let descends = generator.map(Scalar::Cast(DType::Bool), &[descends]);
+                let reversed = is_after(generator, entries[0], entries[1]);
+                let swaps = generator.map(Scalar::Xor, &[reversed, descends]);
+                entries = entries.map(|[a, b]| {
+                    [[b, a], [a, b]].map(|[swapped, kept]| {
+                        generator.map(Scalar::Select, &[swaps, swapped, kept])
+                    })
+                });
+            }
+            for ((buffer, _), values) in lines.buffers.into_iter().zip(entries) {
+                generator.store_woven(buffer, &(Dim::from(&pair) * 2 + &to).into(), &values);
+            }
+        });
     });
 }

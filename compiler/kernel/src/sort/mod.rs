@@ -60,13 +60,10 @@ pub(crate) fn generate(
     "sort"
 }
 
-/// About the greatest length up to which `holds` does.
+/// About the greatest length for which `holds` does.
 fn longest(holds: impl Fn(f64) -> bool) -> usize {
-    let lengths = (0..4 * 48).map(|quarters| (f64::from(quarters) / 4.0).exp2().round());
-    lengths
-        .take_while(|&length| holds(length))
-        .last()
-        .unwrap_or(0.0) as usize
+    let mut lengths = (0..8 * 48).map(|eighths| (f64::from(eighths) / 8.0).exp2().round());
+    lengths.rfind(|&length| holds(length)).unwrap_or(0.0) as usize
 }
 
 impl Line<'_> {
