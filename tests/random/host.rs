@@ -62,12 +62,10 @@ impl Guarded {
         let mut map = MmapMut::map_anon(span + 2 * GUARD).unwrap();
         for guard in [0, GUARD + span] {
             // SAFETY: these pages belong to the map, and no slice of them is ever read.
-            assert_eq!(
-                unsafe {
-                    libc::mprotect(map.as_mut_ptr().add(guard).cast(), GUARD, libc::PROT_NONE)
-                },
-                0
-            );
+            let status = unsafe {
+                libc::mprotect(map.as_mut_ptr().add(guard).cast(), GUARD, libc::PROT_NONE)
+            };
+            assert_eq!(status, 0);
         }
         let start = GUARD
             + if setting.guard_after {
@@ -88,10 +86,8 @@ impl Guarded {
             bytes.len().next_multiple_of(GUARD),
         );
         // SAFETY: these pages belong to the map, and are not written again.
-        assert_eq!(
-            unsafe { libc::mprotect(pages.cast(), span, libc::PROT_READ) },
-            0
-        );
+        let status = unsafe { libc::mprotect(pages.cast(), span, libc::PROT_READ) };
+        assert_eq!(status, 0);
         guarded
     }
 
