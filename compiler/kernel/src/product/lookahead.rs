@@ -136,7 +136,7 @@ impl Product {
         });
         let start = generator.element_address(buffer, &offset, dtype);
         let line = self.shape.vectors * generator.lanes * dtype.size();
-        Some(Lookahead::paced(
+        let mut lookahead = Lookahead::paced(
             generator,
             &start,
             line,
@@ -144,7 +144,13 @@ impl Product {
             &block.rows,
             first_row,
             self.shape.rows,
-        ))
+        );
+        // Weights that tiles widen arrive faster as one stream that is fetched twice as far ahead.
+        if dtype.size() < 4 && lookahead.is_from_memory() {
+            lookahead.address = &lookahead.address + MEMORY_DISTANCE;
+            lookahead.locality = Locality::L1;
+        }
+        Some(lookahead)
     }
 
     /// Fetches later lines of a large factor that is read in place, if they lie too far apart for
