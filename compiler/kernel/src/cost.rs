@@ -27,8 +27,12 @@ pub fn estimate(dim: &Dim) -> f64 {
                 .max(symbol.lowest()),
         )
     };
-    dim.evaluate(&typical)
-        .map_or(f64::from(u32::MAX), |value| value as f64)
+    match (dim.evaluate(&typical), dim.bounds().1) {
+        (None, _) => f64::from(u32::MAX),
+        // Strided windows can use a typical input up. At no elements, every schedule would look free.
+        (Some(..=0), highest @ 1..) => TYPICAL_EXTENT.min(highest) as f64,
+        (Some(value), _) => value as f64,
+    }
 }
 
 /// The number of indices of `axes`.
@@ -233,5 +237,17 @@ impl Kernel {
                 _ => None,
             });
         read.sum::<Dim>() + volume(&self.axes) * formula.dtype(self.store.value).size()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_extent_after_long_strides_is_not_taken_for_empty() {
+        let samples = Dim::from(&Symbol::new(0, "samples", 0, 1_000_000.into()));
+        assert!(estimate(&((&samples - 400).floor_div(320) + 1)) >= 1.0);
+        assert!(estimate(&-samples) < 0.0);
     }
 }
