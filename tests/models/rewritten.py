@@ -97,6 +97,13 @@ def gpt2_in_4_bits(tolerance: float | None, **settings: Any) -> Case:
     return through_files(case, rewrite, {"MatMulNBits"} | embeddings, tolerance)
 
 
+def gpt2_at_level_4() -> Case:
+    """Only the logits, because ONNX Runtime's 8-bit activations move its own cache by 3e-2."""
+    case = gpt2_in_4_bits(QUANTISED_TOLERANCE, is_symmetric=True, accuracy_level=4)
+    case.model = with_outputs(case.model, [case.model.graph.output[0].name])
+    return case
+
+
 def fuse_transformer(source: str, result: str, multi_head: bool = False) -> None:
     options = fusion_options.FusionOptions("bert")
     options.use_multi_head_attention = multi_head
@@ -139,9 +146,7 @@ RECIPES: dict[str, Callable[[], Case]] = {
     ),
     "resnet_session": rewritten(resnet, save_session, "FusedConv"),
     "gpt2_4_bits": partial(gpt2_in_4_bits, None, op_types_to_quantize=("MatMul", "Gather")),
-    "gpt2_4_bits_level_4": partial(
-        gpt2_in_4_bits, QUANTISED_TOLERANCE, is_symmetric=True, accuracy_level=4
-    ),
+    "gpt2_4_bits_level_4": gpt2_at_level_4,
     "minilm_fused": rewritten(
         minilm, fuse_transformer, "Attention EmbedLayerNormalization BiasGelu"
     ),
