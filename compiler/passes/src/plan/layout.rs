@@ -130,6 +130,14 @@ impl Layouts {
             {
                 Some(channels_last(rank))
             }
+            // Their lines alternate, so that the copy and the convolution divide among threads alike.
+            (Op::Pad(_), Op::Convolve(_))
+                if user.operands[0] == value
+                    && rank > 3
+                    && self.inherited(graph, value).is_none() =>
+            {
+                Some([0, 2, 1].into_iter().chain(3..rank).collect())
+            }
             // Heads are joined for free if the product writes them interleaved.
             (Op::Contract, Op::View(Movement::Permute(order)))
                 if uses.has_only(value, 1) && order[rank - 1] == rank - 1 =>
