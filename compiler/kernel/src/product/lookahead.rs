@@ -145,9 +145,8 @@ impl Product {
             first_row,
             self.shape.rows,
         );
-        // Weights that tiles widen arrive faster as one stream that is fetched twice as far ahead.
+        // Weights that tiles widen arrive faster as one stream that passes through the caches.
         if dtype.size() < 4 && lookahead.is_from_memory() {
-            lookahead.address = &lookahead.address + MEMORY_DISTANCE;
             lookahead.locality = Locality::L1;
         }
         Some(lookahead)
