@@ -76,3 +76,24 @@ fn a_product_with_one_column_is_a_reduction() {
         "#]],
     );
 }
+
+#[test]
+fn winograds_method_keeps_its_accuracy_for_every_length_of_filter() {
+    for (rows, taps) in [(1, 3), (1, 4), (1, 6), (1, 7), (4, 4), (5, 5), (3, 5)] {
+        let (height, width) = (13 - rows, 41 - taps);
+        let text = format!(
+            "v0: f32[1, 12, 40, 64] = input x
+             v1: f32[1, 64, 12, 40] = permute v0, [0, 3, 1, 2]
+             v2: f32[64, 64, {rows}, {taps}] = weights
+             v3: f32[1, 64, {height}, {width}] = convolve v1, v2, [1, 1], [1, 1], 1
+             v4: f32[1, {height}, {width}, 64] = permute v3, [0, 2, 3, 1]
+             output v4"
+        );
+        check(
+            &text,
+            expect![[r#"
+            winograd(input0, output0, weights)
+        "#]],
+        );
+    }
+}

@@ -43,7 +43,7 @@ impl<'a> Winograd<'a> {
                     && pairs.iter().all(|pair| pair.1 != *tap)
             };
             if let Some(tap) = product.depth.iter().find(alike)
-                && let Some(taps @ (3 | 5)) = extent(tap).as_usize()
+                && let Some(taps @ 3..=7) = extent(tap).as_usize()
             {
                 pairs.push((output, tap, taps));
             }
