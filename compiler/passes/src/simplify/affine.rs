@@ -25,6 +25,15 @@ const MAX_STEPS: usize = 16;
 struct Affine {
     shape: Vec<usize>,
     pairs: Vec<(f64, f64)>,
+    /// Whether a result of zero may have another sign than the separate steps give it.
+    loses_signs: bool,
+}
+
+/// The offset of a step that only scales: adding it changes nothing, not even the sign of a zero.
+const NO_OFFSET: f64 = -0.0;
+
+fn is_absent(offset: f64) -> bool {
+    offset.to_bits() == NO_OFFSET.to_bits()
 }
 
 impl Affine {
@@ -37,6 +46,7 @@ impl Affine {
             let array = before_broadcast(graph, constant)?;
             Some(Affine {
                 shape: array.shape().to_vec(),
+                loses_signs: false,
                 pairs: array
                     .bits()
                     .map(|bits| pair(array.dtype().decode(bits)))
@@ -50,13 +60,13 @@ impl Affine {
                 (b == x).then_some(a)
             }
         };
-        let (times, plus) = (|c| (c, 0.0), |c| (1.0, c));
+        let (times, plus) = (|c| (c, NO_OFFSET), |c| (1.0, c));
         match (function, operands) {
             (Scalar::Add, &[a, b]) => step(other(a, b)?, plus),
             (Scalar::Mul, &[a, b]) => step(other(a, b)?, times),
             (Scalar::Sub, &[a, b]) if a == x => step(b, |c| (1.0, -c)),
             (Scalar::Sub, &[a, _]) => step(a, |c| (-1.0, c)),
-            (Scalar::Div, &[a, b]) if a == x => step(b, |c| (c.recip(), 0.0)),
+            (Scalar::Div, &[a, b]) if a == x => step(b, |c| (c.recip(), NO_OFFSET)),
             (Scalar::MulAdd, &[a, b, c]) => step(other(a, b)?, times)?.then(&step(c, plus)?, 0.0),
             _ => None,
         }
@@ -80,13 +90,21 @@ impl Affine {
             .cycle()
             .zip(next.pairs.iter().cycle())
             .take(longer.pairs.len());
+        // A sum that cancels is +0, which only a positive factor keeps. A later offset hides the difference.
+        let loses_signs = pairs.clone().any(|(&(_, offset), &(factor, addend))| {
+            is_absent(addend) && (self.loses_signs || !is_absent(offset) && factor <= 0.0)
+        });
         let pairs = pairs.map(|(&(scale, offset), &(factor, addend))| {
-            let carried = offset * factor;
+            let carried = match offset * factor {
+                _ if is_absent(offset) => NO_OFFSET,
+                carried => carried + 0.0,
+            };
             (carried.abs() <= limit).then_some((scale * factor, carried + addend))
         });
         let merged = Affine {
             shape: longer.shape.clone(),
             pairs: pairs.collect::<Option<_>>()?,
+            loses_signs,
         };
         merged.is_moderate().then_some(merged)
     }
@@ -163,7 +181,7 @@ pub fn merge_affine_steps(rewriter: &mut Rewriter<'_>, uses: &Uses, old: Value) 
     let per_channel = affine.pairs.iter().any(|pair| pair.0 != affine.pairs[0].0);
     let merged = match axes.filter(|_| per_channel) {
         Some((_, axis)) => scale_weights(rewriter, &affine, x, axis),
-        None if chain.len() > 1 => multiply_add(rewriter, &affine, x),
+        None if chain.len() > 1 && !affine.loses_signs => multiply_add(rewriter, &affine, x),
         None => None,
     }?;
     chain
