@@ -17,7 +17,7 @@ use crate::module::{Item, Routine};
 
 /// A worker is asked for only if it gets this many cycles. Handing over costs about a microsecond,
 /// and moving the data between caches a few more.
-const CYCLES_PER_WORKER: i64 = 1 << 14;
+const CYCLES_PER_WORKER: i64 = 1 << 13;
 
 // A record's fields. Its arguments follow them.
 const KERNEL: usize = 0;
