@@ -250,10 +250,18 @@ pub(crate) fn best_shape(
         // A tall tile leaves a few rows over for a pass of their own, unless their number is known to suit it.
         fixed_stride && one_line && volume(rows).as_constant().is_some()
     };
-    let shapes = (1..=all_vectors.min(8)).rev().flat_map(|vectors| {
-        let most = TileShape::most_rows(target, dtype, vectors).min(row_count);
-        (1..=most).map(move |rows| TileShape { rows, vectors })
-    });
+    // A single row reads cached weights fastest in steps of four cache lines.
+    let most_vectors = if row_count == 1 && !generator.cold_weights {
+        (64 / generator.lanes).min(8)
+    } else {
+        8
+    };
+    let shapes = (1..=all_vectors.min(most_vectors))
+        .rev()
+        .flat_map(|vectors| {
+            let most = TileShape::most_rows(target, dtype, vectors).min(row_count);
+            (1..=most).map(move |rows| TileShape { rows, vectors })
+        });
     let cycles_at = |shape: TileShape, row_count: usize| {
         let rest = TileShape {
             vectors: all_vectors % shape.vectors,
