@@ -69,3 +69,28 @@ fn padding_only_fills_the_borders() {
         "#]],
     );
 }
+
+#[test]
+fn a_transposed_factor_is_copied_once_before_its_loop() {
+    check(
+        "symbol i
+         v0: f32[8, 32] = input x
+         v1: f32[32, 32] = input y
+         v2: f32[32, 32] = permute v1, [1, 0]
+         v3 = loop v0, for i in 3, [] {
+           v4: f32[8, 32] = parameter
+           v5: f32[8, 32] = contract v4, v2
+           yield v5
+         }
+         v6: f32[8, 32] = result v3, 0
+         output v6",
+        expect![[r#"
+            map(input0, scratch[0])
+            map(input1, scratch[1024])
+            loop
+              product(scratch[0], scratch[1024], scratch[5120])
+              map(scratch[0], scratch[5120])
+            map(output0, scratch[0])
+        "#]],
+    );
+}

@@ -97,3 +97,20 @@ fn winograds_method_keeps_its_accuracy_for_every_length_of_filter() {
         );
     }
 }
+
+#[test]
+fn a_product_may_be_computed_transposed_and_turned_back() {
+    check(
+        "symbol n
+         v0: f32[900, n] = input x
+         v1: f32[900, 300] = input y
+         v2: f32[n, 300] = input z
+         v3: f32[n, 900] = permute v0, [1, 0]
+         v4: f32[n, 300] = contract v3, v1
+         v5: f32[n, 300] = add v4, v2
+         output v5",
+        expect![[r#"
+            product(input0, input1, input2, output0)
+        "#]],
+    );
+}

@@ -3,13 +3,16 @@
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
 
 use super::tile::{FEW_ROWS, TileShape};
-use super::{Product, Source, compact};
+use super::{Product, Source, compact, writes_transposed};
 use crate::cost::{cheapest, volume};
 use crate::generator::Generator;
 use crate::{Action, Expr, Formula, Id, Position, Store, estimate, extent, nest};
 
 /// Rows whose addresses differ by more than a constant each take a general register.
 const MOST_ROW_POINTERS: usize = 8;
+
+/// Cycles to write a vector of sums out through a transposition.
+const TRANSPOSING_CYCLES: f64 = 10.0;
 
 /// What a symbolic number of rows is taken to be, so that no tile is favoured for dividing it.
 const MANY_ROWS: usize = 840;
@@ -124,14 +127,20 @@ impl Product {
             / shape.vectors as f64;
         let packing = match source {
             Source::Workspace => {
-                steps * (formula.arithmetic_cycles(right) + if contiguous { 1.0 } else { 4.0 })
+                // Short lines of a factor that outgrows the cache arrive slowly.
+                let large = 4.0 * steps * estimate(&extent(column)) > target.l2_bytes as f64;
+                let copying = if contiguous { 1.0 } else { 4.0 } + if large { 5.0 } else { 0.0 };
+                steps * (formula.arithmetic_cycles(right) + copying)
             }
             Source::Compact => steps * formula.arithmetic_cycles(right) / 4.0,
             Source::Constant(_) | Source::InPlace => 0.0,
         };
-        let storing = likely_rows
-            * (2.0 * generator.access_cycles(&store.at, Some(column))
-                + formula.arithmetic_cycles(store.value));
+        let writing = if writes_transposed(generator, store, &rows, column) {
+            TRANSPOSING_CYCLES
+        } else {
+            2.0 * generator.access_cycles(&store.at, Some(column))
+        };
+        let storing = likely_rows * (writing + formula.arithmetic_cycles(store.value));
         let cycles = estimate(&volume(&batch)) * vectors * (multiplying + packing + storing);
         let store = store.clone();
         Some((

@@ -77,6 +77,17 @@ pub(crate) fn flat_position(axes: &[Symbol]) -> Dim {
     flatten_index(&index, &shape)
 }
 
+/// Whether the output runs along the rows and not the columns, and has enough of both to transpose by squares.
+fn writes_transposed(
+    generator: &Generator,
+    store: &Store,
+    rows: &[Symbol],
+    column: &Symbol,
+) -> bool {
+    let fills_vector = |axis| estimate(&extent(axis)) >= generator.lanes as f64;
+    matches!(rows, [row] if store.at.value.slope(row) == Some(Dim::ONE) && fills_vector(row) && fills_vector(column))
+}
+
 impl Product {
     pub fn generate(&self, generator: &mut Generator) -> &'static str {
         let width = self.shape.vectors * generator.lanes;
@@ -137,14 +148,20 @@ impl Product {
         let depth = merged_spans(generator, &factors.depth, &Vec::from_iter(&addresses));
         let part_length = self.part_length(generator, &depth);
         let dtype = generator.formula.dtype(self.sum);
-        let kept_rows = if part_length.is_some() {
+        let transposed = writes_transposed(generator, &self.store, &self.rows, &self.column);
+        let kept_rows = if part_length.is_some() || transposed {
             most_rows
         } else {
             self.shape.rows
         };
         let sums = generator.local_buffer(&(kept_rows * width).into(), dtype);
 
-        let run = |generator: &mut Generator, depth: &[Span], part| {
+        let run = |generator: &mut Generator, depth: &[Span], mut part: Option<(Dim, Dim)>| {
+            if transposed {
+                // Writing the block out counts as one more part, so that all sums wait for it.
+                let (index, count) = part.unwrap_or((Dim::ZERO, Dim::ONE));
+                part = Some((index, count + 1));
+            }
             let Factors {
                 left, right, dot, ..
             } = factors;
@@ -183,6 +200,32 @@ impl Product {
                 });
             }
         });
+        if transposed {
+            self.write_transposed(generator, sums, &rows, columns);
+        }
+    }
+
+    /// Applies the epilogue to a whole block of sums, with the rows in the lanes.
+    fn write_transposed(&self, generator: &mut Generator, sums: usize, rows: &Span, columns: Span) {
+        let row = &self.rows[0];
+        let width = self.shape.vectors * generator.lanes;
+        let at = (Dim::from(row) - &rows.start) * width + &self.column - &columns.start;
+        let sum = generator
+            .formula
+            .load(sums, at, generator.formula.dtype(self.sum));
+        let store = Store {
+            value: generator.formula.replace(self.store.value, self.sum, sum),
+            ..self.store.clone()
+        };
+        let spans = [
+            columns,
+            Span {
+                axis: row.clone(),
+                ..rows.clone()
+            },
+        ];
+        Nest::writing(generator, &[self.column.clone(), row.clone()], store, row)
+            .run(generator, &spans);
     }
 
     /// Prepares the right factor's `columns`.
@@ -206,9 +249,21 @@ impl Product {
             .map(Span::whole)
             .chain([columns.clone()])
             .collect();
-        Nest::writing(generator, &self.depth, store, &self.column)
-            .padded()
-            .run(generator, &spans);
+        let contiguous = underlying_load(&generator.formula, value)
+            .is_some_and(|(_, at)| at.value.slope(&self.column) == Some(Dim::ONE));
+        if contiguous {
+            // Choosing the width of a line once keeps masks out of the loop.
+            generator.with_lanes(columns, width, &mut |generator| {
+                generator.each_of(&spans[..self.depth.len()], &mut |generator| {
+                    let line = generator.value(value);
+                    generator.unmasked(|generator| generator.store(buffer, &store.at, line));
+                });
+            });
+        } else {
+            Nest::writing(generator, &self.depth, store, &self.column)
+                .padded()
+                .run(generator, &spans);
+        }
         generator.formula.load(buffer, at, dtype)
     }
 

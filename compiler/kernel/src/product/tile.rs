@@ -40,12 +40,13 @@ impl TileShape {
     fn cycles(self, target: &Target, weights_arriving: bool) -> f64 {
         let (rows, vectors) = (self.rows as f64, self.vectors as f64);
         let loads = (rows + vectors) / 2.0;
-        let streaming = vectors * target.lanes() as f64 / 8.0;
+        let streaming =
+            vectors * target.lanes() as f64 / 8.0 * if self.rows > 1 { 1.25 } else { 1.0 };
         // Loads that fit beside the products still hold them up a little, most of all while weights arrive from memory.
         (rows * vectors / 2.0).max(loads).max(4.0).max(streaming)
             + 0.1 * loads
             + if weights_arriving {
-                0.15 * streaming
+                0.12 * streaming
             } else {
                 0.0
             }

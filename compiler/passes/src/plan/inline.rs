@@ -221,7 +221,9 @@ impl<'a> Inliner<'a> {
     /// The same, for an index that holds `lookups`. Those only ever lead to memory.
     fn value_with(&mut self, mut value: Value, index: &[Dim], lookups: &[(Symbol, Id)]) -> Id {
         let (graph, mut index) = (self.analysis.graph, index.to_vec());
-        while let Op::View(movement) = &graph[value].op {
+        while let Op::View(movement) = &graph[value].op
+            && self.locations[value.index()].is_none()
+        {
             value = graph[value].operands[0];
             index = movement.source_index(graph.shape(value), &index);
         }
@@ -244,7 +246,7 @@ impl<'a> Inliner<'a> {
             && let Some(bits) = uniform_bits(array)
         {
             return self.formula.add(Expr::Constant(bits), dtype);
-        } else if self.analysis.fusion.is_stored(value) {
+        } else if self.analysis.fusion.is_stored(value) || matches!(op, Op::View(_)) {
             let location = self.locations[value.index()]
                 .as_ref()
                 .expect("a stored value has a location");

@@ -1,11 +1,15 @@
 //! Lowers branches and loops.
 
-use tensorlift_graph::{Branch, Dim, Loop, Op, Region, Symbol, Type, Value};
+use tensorlift_graph::{Branch, Dim, Loop, Movement, Op, Region, Symbol, Type, Value};
 use tensorlift_loops::{Place, Step};
 
 use super::Lowering;
+use crate::plan::Analysis;
 use crate::plan::layout::Location;
 use crate::plan::uses::beneath_views;
+
+/// This many columns fill the tiles of every target.
+const PANEL_COLUMNS: usize = 32;
 
 impl Lowering<'_> {
     /// The position and the node of each result of `value` that is used.
@@ -143,6 +147,84 @@ impl Lowering<'_> {
         );
     }
 
+    /// Whether `view` is a transposed tensor from outside `body` that can be read whole before the loop.
+    fn is_transposed_capture(&self, view: Value, user: Value) -> bool {
+        let Analysis {
+            graph,
+            uses,
+            fusion,
+            ..
+        } = self.analysis;
+        let Op::View(Movement::Permute(order)) = &graph[view].op else {
+            return false;
+        };
+        // Symbolic positions may rely on a check that only the loop makes.
+        let mut source = view;
+        while matches!(graph[source].op, Op::View(_))
+            && graph[source]
+                .op
+                .dims()
+                .iter()
+                .all(|dim| dim.as_constant().is_some())
+        {
+            source = graph[source].operands[0];
+        }
+        order.last() != Some(&(order.len() - 1))
+            && uses.region(view) != uses.region(user)
+            && fusion.is_stored(source)
+            && !matches!(graph[source].op, Op::Constant(_))
+            && graph.ty(source).static_shape().is_some()
+            && graph.ty(view).size().at_most(&graph.ty(source).size())
+    }
+
+    /// A buffer for a right factor, cut into panels of columns if they come out even, so that tiles
+    /// read it in place.
+    fn in_panels(&mut self, ty: &Type) -> Location {
+        let whole = self.temporary(ty);
+        let [batch @ .., depth, columns] = &ty.shape[..] else {
+            unreachable!("a right factor is a matrix")
+        };
+        if columns.modulo(PANEL_COLUMNS) != 0 {
+            return whole;
+        }
+        let cut = [
+            batch,
+            &[
+                columns.floor_div(PANEL_COLUMNS),
+                depth.clone(),
+                PANEL_COLUMNS.into(),
+            ],
+        ]
+        .concat();
+        Location::row_major(whole.buffer, &cut).part(&ty.shape, |mut index| {
+            let column = index.remove(batch.len() + 1);
+            index.insert(batch.len(), column.floor_div(PANEL_COLUMNS));
+            index.push(column.modulo(PANEL_COLUMNS));
+            index
+        })
+    }
+
+    /// Copies the right factors that each iteration would transpose again, and gives those views.
+    fn transpose_factors(&mut self, body: &Region) -> Vec<Value> {
+        let (graph, mut copied) = (self.analysis.graph, Vec::new());
+        for &product in body
+            .nodes
+            .iter()
+            .filter(|&&node| graph[node].op == Op::Contract)
+        {
+            let factor = graph[product].operands[1];
+            if self.locations[factor.index()].is_none()
+                && self.is_transposed_capture(factor, product)
+            {
+                let location = self.in_panels(graph.ty(factor));
+                self.deliver(factor, &location);
+                self.locations[factor.index()] = Some(location);
+                copied.push(factor);
+            }
+        }
+        copied
+    }
+
     pub(super) fn repeat(&mut self, value: Value, repeat: &Loop) {
         let (graph, body) = (self.analysis.graph, &repeat.body);
         let (carried, counter) = (body.parameters.len(), Dim::from(&repeat.counter));
@@ -173,6 +255,7 @@ impl Lowering<'_> {
                 Dim::ZERO,
             );
         }
+        let copied = self.transpose_factors(body);
         self.counters.push(repeat.counter.clone());
         let steps = self.nested(body, |this| {
             this.nodes(body, &sinks);
@@ -186,6 +269,10 @@ impl Lowering<'_> {
             this.carry(repeat, &body.results[..carried]);
         });
         self.counters.pop();
+        // Later users may run where this loop did not.
+        copied
+            .iter()
+            .for_each(|view| self.locations[view.index()] = None);
         let condition = repeat
             .trips
             .as_ref()
