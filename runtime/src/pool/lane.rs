@@ -66,7 +66,7 @@ impl Lane {
         Share::unpack(self.0.load(Ordering::SeqCst))
     }
 
-    /// The owner takes three quarters of what is left from the front, and a thief half from the back.
+    /// The owner takes four fifths of what is left from the front, and a thief half from the back.
     /// So each worker meets much the same tasks in every call, and finds their data in its own cache.
     /// Claims are large because some kernels prepare their operands anew for each.
     pub fn claim(&self, round: u64, owner: bool) -> Option<Range<u8>> {
@@ -74,7 +74,7 @@ impl Lane {
         let take = |word| {
             let mut share = Share::unpack(word);
             let left = share.back - share.front;
-            let count = left - left / if owner { 4 } else { 2 };
+            let count = left - left / if owner { 5 } else { 2 };
             if owner {
                 claimed = share.front..share.front + count;
                 share.front = claimed.end;

@@ -180,11 +180,10 @@ pub fn merge_affine_steps(rewriter: &mut Rewriter<'_>, uses: &Uses, old: Value) 
     (affine.pairs.len() > 1).then_some(())?;
     let per_channel = affine.pairs.iter().any(|pair| pair.0 != affine.pairs[0].0);
     // A sum of zero is +0 whatever its weights, so it cannot take the sign of a negative scale.
-    let signs_zeros = affine
-        .pairs
-        .iter()
-        .any(|&(scale, offset)| scale.is_sign_negative() && is_absent(offset));
-    let merged = match axes.filter(|_| per_channel && !signs_zeros && !affine.loses_signs) {
+    let signs_zeros = affine.pairs.iter().any(|&(scale, offset)| {
+        scale.is_sign_negative() && (is_absent(offset) || offset == 0.0 && affine.loses_signs)
+    });
+    let merged = match axes.filter(|_| per_channel && !signs_zeros) {
         Some((_, axis)) => scale_weights(rewriter, &affine, x, axis),
         None if chain.len() > 1 && !affine.loses_signs => multiply_add(rewriter, &affine, x),
         None => None,
