@@ -8,7 +8,7 @@ use crate::support::*;
 fn only_work_that_pays_is_offered_to_threads() {
     let model = build(any_scaling(0)).jit().unwrap();
     let mut session = model.session_with(Pool::new(4)).unwrap();
-    for (count, threads) in [(100, 1), (400, 2), (100_000, 4)] {
+    for (count, threads) in [(100, 1), (200, 2), (100_000, 4)] {
         session.start_profile();
         run(&mut session, &[vector(&vec![1; count])]).unwrap();
         assert_eq!(session.finish_profile()[0].threads, threads);
