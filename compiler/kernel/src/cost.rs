@@ -126,6 +126,7 @@ impl Generator {
                     self.access_cycles(at, lane)
                 }
                 Expr::Load { .. } | Expr::Index(_) => 0.5,
+                Expr::Write { at, .. } => 2.0 * self.access_cycles(at, lane),
                 // A reduction that an enclosing loop has computed already is counted there.
                 Expr::Reduce { axes: folded, .. } if folded == axes => 0.0,
                 Expr::Reduce { axes, body, .. } if lane.is_some() => {
@@ -186,7 +187,7 @@ impl Work {
                 Expr::Map(function, _) => (1, function_cycles(*function)),
                 Expr::Reduce { .. } => (1, 1.0),
                 Expr::Contract { .. } | Expr::Attend { .. } => (2, 0.5),
-                Expr::Load { .. } => (0, 1.5),
+                Expr::Load { .. } | Expr::Write { .. } => (0, 1.5),
                 _ => continue,
             };
             let runs_over = |axis: &&Symbol| {
@@ -229,14 +230,16 @@ impl Kernel {
                 buffer_bytes(buffer)
             }
         };
-        let read = formula
+        let others = formula
             .reach(&[self.store.value])
             .into_iter()
             .filter_map(|id| match &formula[id] {
-                Expr::Load { buffer, at } => Some(touched(*buffer, at, id)),
+                Expr::Load { buffer, at } | Expr::Write { buffer, at, .. } => {
+                    Some(touched(*buffer, at, id))
+                }
                 _ => None,
             });
-        read.sum::<Dim>() + volume(&self.axes) * formula.dtype(self.store.value).size()
+        others.sum::<Dim>() + volume(&self.axes) * formula.dtype(self.store.value).size()
     }
 }
 

@@ -6,6 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 use tensorlift_graph::{DType, Dim, Monoid, Scalar, Symbol};
 
+use crate::Store;
+
 /// Symbols from this id on belong to one kernel. Lower ones are the graph's, and are passed as arguments.
 pub(crate) const FIRST_LOCAL: u32 = 1 << 30;
 
@@ -46,6 +48,14 @@ pub enum Expr {
         at: Position,
     },
     Map(Scalar, SmallVec<[Id; 3]>),
+    /// `value`, which is also stored. Only [`Formula::store_all`] makes it.
+    Write {
+        buffer: usize,
+        at: Position,
+        value: Id,
+    },
+    /// The second operand, computed after the first.
+    Then(Id, Id),
     /// Its operand, which is known to be NaN or at most zero.
     NotPositive(Id),
     Reduce {
@@ -71,7 +81,15 @@ pub enum Expr {
 
 impl Expr {
     pub fn position(&self) -> Option<&Position> {
-        if let Expr::Index(at) | Expr::Load { at, .. } = self {
+        if let Expr::Index(at) | Expr::Load { at, .. } | Expr::Write { at, .. } = self {
+            Some(at)
+        } else {
+            None
+        }
+    }
+
+    pub fn position_mut(&mut self) -> Option<&mut Position> {
+        if let Expr::Index(at) | Expr::Load { at, .. } | Expr::Write { at, .. } = self {
             Some(at)
         } else {
             None
@@ -94,8 +112,11 @@ impl Expr {
                 at.lookups.iter().map(|lookup| lookup.1).collect()
             }
             Expr::Map(_, operands) => operands.clone(),
-            Expr::NotPositive(body) | Expr::Reduce { body, .. } => smallvec![*body],
-            Expr::Contract {
+            Expr::NotPositive(body)
+            | Expr::Reduce { body, .. }
+            | Expr::Write { value: body, .. } => smallvec![*body],
+            Expr::Then(a, b)
+            | Expr::Contract {
                 left: a, right: b, ..
             }
             | Expr::Attend {
@@ -113,8 +134,11 @@ impl Expr {
                 at.lookups.iter_mut().map(|lookup| &mut lookup.1).collect()
             }
             Expr::Map(_, operands) => operands.iter_mut().collect(),
-            Expr::NotPositive(body) | Expr::Reduce { body, .. } => smallvec![body],
-            Expr::Contract {
+            Expr::NotPositive(body)
+            | Expr::Reduce { body, .. }
+            | Expr::Write { value: body, .. } => smallvec![body],
+            Expr::Then(a, b)
+            | Expr::Contract {
                 left: a, right: b, ..
             }
             | Expr::Attend {
@@ -247,6 +271,50 @@ impl Formula {
         )
     }
 
+    /// One store that makes all of `stores`, in order. There must be some, and none may look its place up.
+    ///
+    /// A store may replace an element that the values load, if the two addresses are the same.
+    pub fn store_all(&mut self, stores: &[Store]) -> Store {
+        let needed = self.reach(&Vec::from_iter(stores.iter().map(|store| store.value)));
+        let (last, earlier) = stores.split_last().expect("there is a store");
+        let mut rest = last.value;
+        for Store { buffer, at, value } in earlier.iter().cloned().rev() {
+            let dtype = self.dtype(value);
+            let old = Expr::Load {
+                buffer,
+                at: at.clone(),
+            };
+            let value = match needed.iter().find(|&&id| self[id] == old) {
+                Some(&old) => self.add(Expr::Then(old, value), dtype),
+                None => value,
+            };
+            let write = self.add(Expr::Write { buffer, at, value }, dtype);
+            rest = self.add(Expr::Then(write, rest), self.dtype(rest));
+        }
+        Store {
+            value: rest,
+            ..last.clone()
+        }
+    }
+
+    /// Copies `roots` from `source`. `add` makes each expression, given one whose operands are copied.
+    pub fn import(
+        &mut self,
+        source: &Formula,
+        roots: &[Id],
+        add: &mut dyn FnMut(&mut Formula, Expr, DType) -> Option<Id>,
+    ) -> Option<Vec<Id>> {
+        let mut copies: FxHashMap<Id, Id> = FxHashMap::default();
+        for id in source.reach(roots) {
+            let mut expr = source[id].clone();
+            for operand in expr.operands_mut() {
+                *operand = copies[operand];
+            }
+            copies.insert(id, add(self, expr, source.dtype(id))?);
+        }
+        Some(roots.iter().map(|root| copies[root]).collect())
+    }
+
     fn node(&self, id: Id) -> &Node {
         &self.nodes[id.0 as usize]
     }
@@ -281,7 +349,7 @@ impl Formula {
         found
     }
 
-    pub(crate) fn reach(&self, roots: &[Id]) -> Vec<Id> {
+    pub fn reach(&self, roots: &[Id]) -> Vec<Id> {
         self.reach_through(roots, |_| true)
     }
 
@@ -321,7 +389,7 @@ impl Formula {
             if !formula.depends(id, axis) {
                 return id;
             }
-            if let Expr::Index(at) | Expr::Load { at, .. } = &mut expr {
+            if let Some(at) = expr.position_mut() {
                 at.value = at.value.with(axis, value);
             }
             formula.add(expr, formula.dtype(id))

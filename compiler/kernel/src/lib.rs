@@ -35,7 +35,9 @@ pub enum Precision {
 /// How much more than its second-level cache a core can count on in the shared one.
 const SHARED_CACHE_RATIO: usize = 24;
 
-/// One element written for each index of `axes`. Equal kernels share their code.
+/// One element written for each index of `axes`, or several. Equal kernels share their code.
+///
+/// An element may replace one that it is computed from, so a schedule stores it once, after its loads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub formula: Formula,

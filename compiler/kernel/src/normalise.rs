@@ -146,10 +146,10 @@ fn replace_axis(kernel: &mut Kernel, axis: &Symbol, value: &Dim, new_axes: &[Sym
     let mut formula = std::mem::take(&mut kernel.formula);
     for root in roots(kernel) {
         *root = formula.rewrite(*root, &mut |formula, id, mut expr| {
-            match &mut expr {
-                Expr::Index(at) | Expr::Load { at, .. } => at.value = at.value.with(axis, value),
-                Expr::Reduce { axes, .. } | Expr::Contract { axes, .. } => replace_in(axes),
-                _ => {}
+            if let Some(at) = expr.position_mut() {
+                at.value = at.value.with(axis, value);
+            } else if let Expr::Reduce { axes, .. } | Expr::Contract { axes, .. } = &mut expr {
+                replace_in(axes);
             }
             formula.add(expr, formula.dtype(id))
         });

@@ -85,6 +85,15 @@ impl Generator {
                     .collect();
                 self.map(function, &operands)
             }
+            Expr::Write { buffer, at, value } => {
+                let value = self.value(value);
+                self.store(buffer, &at, value);
+                value
+            }
+            Expr::Then(first, second) => {
+                self.value(first);
+                self.value(second)
+            }
             Expr::NotPositive(operand) => {
                 let value = self.value(operand);
                 self.not_positive(value)
