@@ -95,7 +95,8 @@ struct Apart<T>(T);
 struct Office {
     desks: Box<[Desk]>,
     closing: AtomicBool,
-    /// How many units of the present job the workers other than the caller have finished.
+    /// How many units the workers other than the caller have ever finished. It is not reset, as
+    /// each change of a line's owner delays the job.
     finished: Apart<AtomicUsize>,
 }
 
@@ -139,12 +140,12 @@ impl Crew {
         let office = &*self.office;
         let round = Share::next_round(self.round.load(Relaxed));
         self.round.store(round, Relaxed);
-        office.finished.0.store(0, Relaxed);
-        let mut units = 0;
-        for (worker, desk) in office.desks[..job.workers].iter().enumerate() {
+        let mut goal = office.finished.0.load(Relaxed);
+        // The caller comes last, as the others take longer to start.
+        for (worker, desk) in office.desks[..job.workers].iter().enumerate().rev() {
             let portion = job.portion(worker);
             let share = Share::new(round, job.workers, portion.units);
-            units += usize::from(portion.units);
+            goal = goal.wrapping_add(portion.units.into());
             // SAFETY: the last job has ended, so nobody holds a claim, and `busy` keeps other callers out.
             unsafe { *desk.portion.get() = Some(portion) };
             desk.lane.publish(share);
@@ -152,9 +153,11 @@ impl Crew {
                 self.threads[worker - 1].thread().unpark();
             }
         }
-        let theirs = units - office.work(0, round, job.workers);
+        office.work(0, round, job.workers, |units| {
+            goal = goal.wrapping_sub(units)
+        });
         poll(CALLER_SPIN, Duration::MAX, || {
-            office.finished.0.load(Acquire) == theirs
+            office.finished.0.load(Acquire) == goal
         });
         self.busy.store(false, Release);
         true
@@ -189,18 +192,16 @@ impl Office {
             }
             let share = desk.lane.peek();
             round = share.round;
-            let units = self.work(worker, round, share.workers);
-            if units > 0 {
+            self.work(worker, round, share.workers, |units| {
                 self.finished.0.fetch_add(units, Release);
-            }
+            });
         }
     }
 
-    /// Works through the worker's own share and then the others'. Returns how many units it ran.
-    fn work(&self, worker: usize, round: u64, workers: usize) -> usize {
-        let mut done = 0;
+    /// Works through the worker's own share and then the others'. Reports the units that it ran of each.
+    fn work(&self, worker: usize, round: u64, workers: usize, mut report: impl FnMut(usize)) {
         for owner in (worker..workers).chain(0..worker) {
-            let desk = &self.desks[owner];
+            let (desk, mut done) = (&self.desks[owner], 0);
             while let Some(units) = desk.lane.claim(round, owner == worker) {
                 // SAFETY: the claim keeps the job from ending, and so the portion from changing.
                 let portion = unsafe { &*desk.portion.get() }.as_ref();
@@ -214,8 +215,10 @@ impl Office {
                 // only the job's own workers are told its round.
                 unsafe { (portion.task)(portion.arguments, tasks.start, tasks.end, worker as i64) };
             }
+            if done > 0 {
+                report(done);
+            }
         }
-        done
     }
 }
 
