@@ -19,6 +19,9 @@ use crate::{Action, Expr, Id, Store, estimate, extent};
 /// A task should take at least this long, so that finding its indices costs little.
 const TASK_CYCLES: f64 = 1500.0;
 
+/// A short kernel is still cut in two down to this length, so that threads can keep to their own data.
+const SHORTEST_TASK_CYCLES: f64 = 150.0;
+
 /// Staging makes much more code, so it must promise a clear gain.
 const STAGING_MARGIN: f64 = 0.8;
 
@@ -60,10 +63,11 @@ pub(crate) fn generate(
     }
 
     // Tasks take the outer axes whole, and pieces of the first axis whose steps are short enough.
+    let task_cycles = (cycles / 2.0).clamp(SHORTEST_TASK_CYCLES, TASK_CYCLES);
     let (mut whole, mut step_cycles) = (0, cycles);
     while whole < parallel {
         step_cycles /= estimate(&extent(&order[whole])).max(1.0);
-        if step_cycles < TASK_CYCLES {
+        if step_cycles < task_cycles {
             break;
         }
         whole += 1;
@@ -80,7 +84,7 @@ pub(crate) fn generate(
         let step_cycles = order[..=whole].iter().fold(cycles, |cycles, axis| {
             cycles / estimate(&extent(axis)).max(1.0)
         });
-        let size = ((TASK_CYCLES / step_cycles).ceil() as usize)
+        let size = ((task_cycles / step_cycles).ceil() as usize)
             .clamp(1, 1 << 20)
             .next_multiple_of(nest.step(generator, &order[whole]));
         generator.each_block_task(&order[..whole], &order[whole], size, |generator, block| {

@@ -8,8 +8,8 @@ use tensorlift_graph::{Array, Dim, Symbol};
 use tensorlift_kernel::{Argument, estimate};
 use tensorlift_loops::{ALIGNMENT, Launch, Place, Procedure, Slot, Step};
 
-use super::PlanError;
 use super::library::Scheduled;
+use super::{PlanError, affinity};
 
 /// How many of the most recently freed slots a buffer chooses from. They are the likeliest to be in cache.
 const CANDIDATE_SLOTS: usize = 32;
@@ -32,6 +32,16 @@ pub(super) struct Buffer {
     pub bytes: Dim,
 }
 
+impl Buffer {
+    /// Whether it holds what kernels of the same call write.
+    pub fn is_computed(&self) -> bool {
+        !matches!(
+            self.storage,
+            Storage::Constant(_) | Storage::Fixed(Place::Input(_) | Place::State(_))
+        )
+    }
+}
+
 /// A procedure in which `Place::Heap` and heap blocks number `buffers`, and launches lack what
 /// their schedules decide.
 pub(super) struct Draft {
@@ -51,8 +61,9 @@ pub(super) fn finish(draft: Draft, library: &mut Scheduled) -> Result<Procedure,
         mut outputs,
         buffers,
         given,
-        steps,
+        mut steps,
     } = draft;
+    affinity::set_cycles(&mut steps, &buffers, &library.schedules);
     let mut lifetimes = Lifetimes {
         spans: vec![None; buffers.len()],
         clock: 0,
@@ -302,11 +313,7 @@ impl Linker<'_> {
     fn complete(&mut self, launch: &mut Launch, earlier: &mut Vec<Step>) {
         let schedule = &self.library.schedules[launch.kernel];
         launch.sizes = schedule.sizes.iter().map(Dim::from).collect();
-        (launch.tasks, launch.cycles, launch.operations) = (
-            schedule.tasks.clone(),
-            schedule.cycles.clone(),
-            schedule.operations.clone(),
-        );
+        (launch.tasks, launch.operations) = (schedule.tasks.clone(), schedule.operations.clone());
         let (arguments, workspace_bytes) =
             (schedule.arguments.clone(), schedule.workspace_bytes.clone());
         let place = |argument: &Argument| match argument {

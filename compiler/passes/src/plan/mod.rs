@@ -1,5 +1,6 @@
 //! Turns a graph into a program: fuses it into kernels, lays tensors out, and plans memory.
 
+mod affinity;
 mod fusion;
 mod inline;
 mod layout;
