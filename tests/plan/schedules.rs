@@ -1,7 +1,7 @@
 //! Which algorithm a kernel gets.
 
 use expect_test::expect;
-use tensorlift::Array;
+use tensorlift::{Array, Options, relative_error};
 
 use crate::{assert_agrees, check, noise, parse};
 
@@ -96,6 +96,70 @@ fn winograds_method_keeps_its_accuracy_for_every_length_of_filter() {
         "#]],
         );
     }
+}
+
+/// A convolution with its channels last, by a square filter.
+fn image_filter(size: [usize; 2], channels: [usize; 2], taps: usize, stride: usize) -> String {
+    let ([height, width], [inputs, outputs]) = (size, channels);
+    let [rows, columns] = size.map(|extent| (extent - taps) / stride + 1);
+    format!(
+        "v0: f32[1, {height}, {width}, {inputs}] = input x
+         v1: f32[1, {inputs}, {height}, {width}] = permute v0, [0, 3, 1, 2]
+         v2: f32[{outputs}, {inputs}, {taps}, {taps}] = weights
+         v3: f32[1, {outputs}, {rows}, {columns}] = convolve v1, v2, [{stride}, {stride}], [1, 1], 1
+         v4: f32[1, {rows}, {columns}, {outputs}] = permute v3, [0, 2, 3, 1]
+         output v4"
+    )
+}
+
+#[test]
+fn winograds_method_takes_strides_and_images_of_a_few_tiles() {
+    let cases = [
+        ([33, 32], [80, 128], 3, 2),
+        ([27, 28], [32, 64], 4, 2),
+        ([36, 27], [32, 64], 5, 2),
+        ([29, 30], [16, 64], 7, 2),
+        ([9, 9], [130, 72], 3, 1),
+        ([9, 10], [64, 64], 3, 1),
+    ];
+    for (size, channels, taps, stride) in cases {
+        let text = image_filter(size, channels, taps, stride);
+        check(
+            &text,
+            expect![[r#"
+            winograd(input0, output0, weights)
+        "#]],
+        );
+        let shape = [1, size[0], size[1], channels[0]];
+        let mut image = noise(shape.iter().product(), 0);
+        image[(5 * size[1] + 4) * channels[0]] = f32::INFINITY;
+        *image.last_mut().unwrap() = f32::NAN;
+        assert_agrees(&parse(&text), &[vec![Array::new(&shape, image).unwrap()]]);
+    }
+}
+
+/// Equal channels round alike, so their errors add up instead of cancelling.
+#[test]
+fn winograds_method_keeps_its_accuracy_over_many_equal_channels() {
+    const CHANNELS: usize = 1024;
+    let taps = noise(9, 1);
+    let filter = format!("= constant {:?}", taps.repeat(32 * CHANNELS));
+    let text = image_filter([18, 18], [CHANNELS, 32], 3, 1).replace("= weights", &filter);
+    let pixels = noise(18 * 18, 2);
+    let image = pixels.iter().flat_map(|&pixel| [pixel; CHANNELS]).collect();
+    let image = Array::new(&[1, 18, 18, CHANNELS], image).unwrap();
+    let exact = |pixel: usize| {
+        let term = |tap: usize| {
+            f64::from(taps[tap])
+                * f64::from(pixels[(pixel / 16 + tap / 3) * 18 + pixel % 16 + tap % 3])
+        };
+        [((0..9).map(term).sum::<f64>() * CHANNELS as f64) as f32; 32]
+    };
+    let exact = Array::new(&[1, 16, 16, 32], (0..256).flat_map(exact).collect()).unwrap();
+    let model = tensorlift::compile(parse(&text), &Options::default()).unwrap();
+    let found = model.session().unwrap().run(&[(&image).into()]).unwrap();
+    let error = relative_error(&found[0], &exact).unwrap();
+    assert!(error < 1e-5, "off by {error}");
 }
 
 #[test]

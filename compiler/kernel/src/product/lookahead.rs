@@ -39,6 +39,15 @@ fn progress(depth: &[Span]) -> (Dim, Dim) {
 }
 
 impl Lookahead {
+    /// Fetches `bytes` at each step, from an address that mentions the summed axes.
+    pub fn per_step(address: Dim, bytes: usize) -> Lookahead {
+        Lookahead {
+            address,
+            amount: Amount::PerStep(bytes),
+            locality: Locality::L1,
+        }
+    }
+
     /// Fetches the weights that follow those at `start`, which have `line` bytes for each step of `depth`.
     /// The tiles that cover `rows` take equal shares; this is that of the one at `first`.
     pub fn paced(

@@ -3,10 +3,10 @@
 use tensorlift_graph::{DType, Dim, Symbol};
 
 use super::matrices::Transform;
-use super::{Sliding, Winograd};
+use super::{Sliding, Weights, Winograd, stored};
 use crate::cost::{MEMORY_BYTES_PER_CYCLE, cheapest, volume};
 use crate::generator::Generator;
-use crate::product::{Product, best_shape, even_blocks, underlying_load};
+use crate::product::{Product, TileShape, best_shape, even_blocks, underlying_load};
 use crate::words::group;
 use crate::{estimate, extent};
 
@@ -15,6 +15,12 @@ const TRANSFORM_CYCLES: f64 = 3.0;
 
 /// It must beat the direct sum by this factor, as it takes more memory and rounds more.
 const REQUIRED_GAIN: f64 = 1.15;
+
+/// With a longer stride the phases have too few taps to gain.
+const STRIDES: [usize; 2] = [1, 2];
+
+/// Registers for a line of the filter, its value at a point, and the points themselves.
+const TRANSFORM_REGISTERS: usize = 7;
 
 impl<'a> Winograd<'a> {
     pub fn choose(generator: &mut Generator, product: &'a Product) -> Option<Winograd<'a>> {
@@ -33,19 +39,22 @@ impl<'a> Winograd<'a> {
             .last()
             .filter(|axis| data.slope(axis) == Some(Dim::ONE))?;
 
-        // A tap moves through the data as an axis of the output does.
-        let mut pairs: Vec<(&Symbol, &Symbol, usize)> = Vec::new();
+        // An axis of the output moves through the data as a tap does, or a stride times as fast.
+        let mut pairs: Vec<(&Symbol, &Symbol, usize, usize)> = Vec::new();
         for output in &product.rows {
             let step = data.slope(output)?;
-            let alike = |tap: &&Symbol| {
-                *tap != channel
-                    && data.slope(tap).as_ref() == Some(&step)
-                    && pairs.iter().all(|pair| pair.1 != *tap)
-            };
-            if let Some(tap) = product.depth.iter().find(alike)
+            let taps = product
+                .depth
+                .iter()
+                .filter(|&tap| tap != channel && pairs.iter().all(|pair| pair.1 != tap));
+            let mut options = STRIDES
+                .iter()
+                .flat_map(|&stride| taps.clone().map(move |tap| (tap, stride)));
+            if let Some((tap, stride)) = options
+                .find(|&(tap, stride)| data.slope(tap).is_some_and(|slope| slope * stride == step))
                 && let Some(taps @ 3..=7) = extent(tap).as_usize()
             {
-                pairs.push((output, tap, taps));
+                pairs.push((output, tap, stride, taps.div_ceil(stride)));
             }
         }
         let pairs = &pairs[pairs.len().saturating_sub(2)..];
@@ -57,7 +66,7 @@ impl<'a> Winograd<'a> {
         };
         let choices = pairs.iter().fold(
             vec![Vec::new()],
-            |chosen: Vec<Vec<Sliding>>, &(output, tap, taps)| {
+            |chosen: Vec<Vec<Sliding>>, &(output, tap, stride, taps)| {
                 let options = point_counts
                     .iter()
                     .filter(|&&points| points > taps)
@@ -69,6 +78,7 @@ impl<'a> Winograd<'a> {
                     let sliding = Sliding {
                         output: output.clone(),
                         tap: tap.clone(),
+                        stride,
                         transform,
                     };
                     chosen
@@ -81,7 +91,13 @@ impl<'a> Winograd<'a> {
         let candidates = choices
             .into_iter()
             .filter(|sliding| !sliding.is_empty())
-            .filter_map(|sliding| Winograd::with(generator, product, sliding));
+            .flat_map(|sliding| {
+                let plain = Winograd::with(generator, product, sliding.clone())
+                    .and_then(|(stored, _)| stored.with_plain_weights(generator));
+                Winograd::with(generator, product, sliding)
+                    .into_iter()
+                    .chain(plain)
+            });
         let (winograd, cycles) = cheapest(candidates)?;
         let direct =
             estimate(&(volume(&product.rows) * volume(&product.depth) * extent(&product.column)))
@@ -114,25 +130,24 @@ impl<'a> Winograd<'a> {
             .filter(|&axis| sliding.iter().all(|slide| slide.tap != *axis))
             .cloned()
             .collect();
-        let points: usize = sliding
-            .iter()
-            .map(|slide| slide.transform.points())
-            .product();
+        let points = stored::points(&sliding);
+        let products: usize = points.iter().map(|point| point.phases.len()).sum();
         let (steps, columns, lanes) = (
             volume(&depth).as_usize()?,
             extent(&product.column).as_usize()?,
             generator.lanes,
         );
 
-        // The transformed data stays in the second-level cache while the panels of weights pass.
-        let weight_bytes = (4 * points * steps * columns) as f64;
+        // Weights that stay in the second-level cache suit short blocks. Others are read anew for each.
+        let weight_bytes = (4 * products * steps * columns) as f64;
         let l2_bytes = generator.target.l2_bytes as f64;
-        let budget = if weight_bytes < 0.6 * l2_bytes {
-            0.15 * l2_bytes
+        let tile_bytes = 4 * (products * steps + points.len() * columns.min(4 * lanes));
+        let (budget, fewest) = if weight_bytes < 0.6 * l2_bytes {
+            (0.05, 6.0)
         } else {
-            0.6 * l2_bytes
+            (0.8, 28.0)
         };
-        let most_tiles = (budget / (4 * points * steps) as f64).clamp(14.0, 112.0);
+        let most_tiles = (budget * l2_bytes / tile_bytes as f64).clamp(fewest, 112.0);
         let tiles = estimate(&volume(&tile_axes));
         let blocks = (tiles / most_tiles).ceil().max(1.0);
         let block = generator
@@ -153,23 +168,63 @@ impl<'a> Winograd<'a> {
         ) * shape.rows;
 
         let vectors = columns.div_ceil(lanes) as f64;
+        let multiplying = (products * steps) as f64
+            * vectors
+            * shape.cycles_for(&generator.target, tiles as usize)
+            / shape.vectors as f64;
+        let winograd = Winograd {
+            product,
+            sliding,
+            tile_axes,
+            depth,
+            points,
+            weights: Weights::Stored,
+            shape,
+            block_tiles,
+        };
+        let cycles = multiplying.max(weight_bytes / MEMORY_BYTES_PER_CYCLE)
+            + winograd.transforming_cycles(lanes);
+        Some((winograd, cycles))
+    }
+
+    fn transforming_cycles(&self, lanes: usize) -> f64 {
+        let vectors = |axis: &Symbol| (estimate(&extent(axis)) / lanes as f64).ceil();
+        let (channel, others) = self.depth.split_last().expect("the channels are summed");
+        let inputs =
+            self.points[0].phases.len() as f64 * estimate(&volume(others)) * vectors(channel);
+        let points = self.points.len() as f64 * estimate(&volume(&self.tile_axes));
+        TRANSFORM_CYCLES * points * (inputs + vectors(&self.product.column))
+    }
+
+    /// The same with weights that are transformed in registers, if a line of all tiles' sums fits there.
+    fn with_plain_weights(self, generator: &Generator) -> Option<(Winograd<'a>, f64)> {
+        let [outer, inner] = &self.sliding[..] else {
+            return None;
+        };
+        let (outer, inner, lanes) = (outer.transform, inner.transform, generator.lanes);
+        let tiles = volume(&self.tile_axes)
+            .as_usize()
+            .filter(|&tiles| tiles > 0)?;
+        let fits = tiles.saturating_mul(inner.points())
+            <= generator.target.registers() - TRANSFORM_REGISTERS;
+        (fits && self.points[0].phases.len() == 1).then_some(())?;
+        let taps = outer.taps * inner.taps;
+        let transforming = (outer.taps - 1) * inner.taps + (inner.taps - 1) * (inner.points() - 2);
+        let step_cycles = outer.points() * (tiles * inner.points() + transforming.max(taps)) / 2;
+        let vectors = (estimate(&extent(&self.product.column)) / lanes as f64).ceil();
+        let arriving = (4 * taps * lanes) as f64 / MEMORY_BYTES_PER_CYCLE;
         let multiplying =
-            (points * steps) as f64 * vectors * shape.cycles_for(&generator.target, tiles as usize)
-                / shape.vectors as f64;
-        let transforming =
-            TRANSFORM_CYCLES * points as f64 * tiles * (steps.div_ceil(lanes) as f64 + vectors);
-        let cycles = multiplying.max(weight_bytes / MEMORY_BYTES_PER_CYCLE) + transforming;
-        Some((
-            Winograd {
-                product,
-                sliding,
-                tile_axes,
-                depth,
-                points,
-                shape,
-                block_tiles,
+            estimate(&volume(&self.depth)) * vectors * arriving.max(step_cycles as f64);
+        let cycles = multiplying + self.transforming_cycles(lanes);
+        let plain = Winograd {
+            weights: Weights::Plain,
+            shape: TileShape {
+                rows: tiles,
+                vectors: 1,
             },
-            cycles,
-        ))
+            block_tiles: tiles,
+            ..self
+        };
+        Some((plain, cycles))
     }
 }

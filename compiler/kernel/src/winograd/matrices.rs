@@ -52,24 +52,57 @@ impl Transform {
         product
     }
 
+    /// What a filter's value at the point with this number is multiplied by.
+    pub fn scale(self, number: usize) -> f64 {
+        let points = self.finite_points();
+        points.get(number).map_or(1.0, |&point| {
+            let others = points.iter().filter(|&&other| other != point);
+            others.map(|other| point - other).product::<f64>().recip()
+        })
+    }
+
     /// For each point, the weight of each tap.
     pub fn filter_matrix(self) -> Vec<Vec<f64>> {
         let points = self.finite_points();
-        let finite = points.iter().map(|&point| {
-            let scale: f64 = points
-                .iter()
-                .filter(|&&other| other != point)
-                .map(|other| point - other)
-                .product();
-            (0..self.taps)
-                .map(|tap| point.powi(tap as i32) / scale)
-                .collect()
-        });
-        finite
-            .chain([(0..self.taps)
-                .map(|tap| f64::from(tap + 1 == self.taps))
-                .collect()])
-            .collect()
+        let weight = |number: usize, tap: usize| match points.get(number) {
+            Some(point) => point.powi(tap as i32) * self.scale(number),
+            None => f64::from(tap + 1 == self.taps),
+        };
+        let row = |number| (0..self.taps).map(|tap| weight(number, tap)).collect();
+        (0..self.points()).map(row).collect()
+    }
+
+    /// The positive points in registers. They are computed, as a constant would be loaded again at each use.
+    pub fn hold_points(self, generator: &mut Generator) -> Vec<Register> {
+        let hold = |&point: &f64| {
+            let half = generator.number(point / 2.0, DType::F32, generator.lanes);
+            generator.map(Scalar::Add, &[half, half])
+        };
+        self.magnitudes().iter().map(hold).collect()
+    }
+
+    /// A filter's value at the point with this number, before its [`Transform::scale`].
+    pub fn evaluate(
+        self,
+        generator: &mut Generator,
+        held: &[Register],
+        number: usize,
+        mut tap: impl FnMut(&mut Generator, usize) -> Register,
+    ) -> Register {
+        let Some(nonzero) = number.checked_sub(1) else {
+            return tap(generator, 0);
+        };
+        let mut value = tap(generator, self.taps - 1);
+        if let Some(&size) = held.get(nonzero / 2) {
+            for lower in (0..self.taps - 1).rev() {
+                if nonzero % 2 == 1 {
+                    value = generator.map(Scalar::Neg, &[value]);
+                }
+                let lower = tap(generator, lower);
+                value = generator.map(Scalar::MulAdd, &[value, size, lower]);
+            }
+        }
+        value
     }
 
     /// From neighbouring inputs to one value per point.

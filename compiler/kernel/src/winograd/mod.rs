@@ -3,28 +3,55 @@
 //! A task transforms a block of overlapping input tiles, multiplies each point by one panel of the
 //! transformed weights, and transforms the sums back. A tile that comes out non-finite is computed
 //! again directly, because the transforms would spread a NaN or an infinity over all of it.
+//!
+//! With a stride, the taps fall into phases. Each is a shorter filter without one, and all are
+//! summed like channels.
 
 mod choose;
 mod matrices;
+mod plain;
+mod stored;
+mod transforms;
 
 use tensorlift_graph::{DType, Dim, Scalar, Symbol, unflatten_index};
-use tensorlift_loops::{Instruction, Kind, Register};
+use tensorlift_loops::Register;
 
 use self::matrices::Transform;
 use crate::cost::volume;
 use crate::generator::{Generator, Span};
-use crate::packing::Recoding;
-use crate::product::{Lookahead, Product, Tile, TileShape, flat_position};
-use crate::{Position, extent, nest};
+use crate::product::{Product, TileShape, flat_position};
+use crate::{Position, extent};
 
 const F32: DType = DType::F32;
+
+/// The most terms that are added in a row. The output transform magnifies their rounding errors,
+/// which add up where channels are alike.
+const LONGEST_SUM: usize = 128;
 
 /// An axis of the output, and the axis of the filter that slides along it.
 #[derive(Clone)]
 struct Sliding {
     output: Symbol,
     tap: Symbol,
+    stride: usize,
+    /// That of the longest phase.
     transform: Transform,
+}
+
+/// One product for each tile and pair of channels.
+struct Point {
+    /// Its row-major position in the grid of the transforms.
+    position: usize,
+    /// The phases whose weights are not all zero here, in ascending order.
+    phases: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Weights {
+    /// Transformed at compile time.
+    Stored,
+    /// Transformed in registers, for so few tiles that reading the larger form would take longer.
+    Plain,
 }
 
 pub(crate) struct Winograd<'a> {
@@ -34,8 +61,9 @@ pub(crate) struct Winograd<'a> {
     tile_axes: Vec<Symbol>,
     /// The summed axes other than the transformed taps. The last is contiguous in the data.
     depth: Vec<Symbol>,
-    /// Products per tile and pair of channels.
-    points: usize,
+    /// In the order of their planes: those with more phases first.
+    points: Vec<Point>,
+    weights: Weights,
     shape: TileShape,
     block_tiles: usize,
 }
@@ -50,7 +78,7 @@ struct Planes {
 impl Planes {
     fn new(generator: &mut Generator, points: usize, tiles: usize, line: usize) -> Planes {
         // An odd number of vectors apart, the points of one tile do not compete for a cache set.
-        let plane = (((tiles * line) / generator.lanes) | 1) * generator.lanes;
+        let plane = ((tiles * line).div_ceil(generator.lanes) | 1) * generator.lanes;
         Planes {
             buffer: generator.local_buffer(&(points * plane).into(), F32),
             line,
@@ -63,27 +91,59 @@ impl Planes {
     }
 }
 
+/// What one task multiplies.
+struct Task<'a> {
+    inputs: &'a Planes,
+    sums: &'a Planes,
+    tiles: Span,
+    /// The number of the panel among those of all batches.
+    panel: Dim,
+    /// A column's position in the panel.
+    lane: Dim,
+}
+
+impl Task<'_> {
+    /// Stores the sums of one part of the depth, added to those of earlier parts.
+    fn add_sums(&self, generator: &mut Generator, part: &Dim, sums: &[(Position, Register)]) {
+        generator.branch_less(&Dim::ZERO, part, &mut |generator, continued| {
+            for (at, sum) in sums {
+                let mut sum = *sum;
+                if continued {
+                    let earlier = generator.load(self.sums.buffer, at, F32);
+                    sum = generator.map(Scalar::Add, &[sum, earlier]);
+                }
+                generator.store(self.sums.buffer, at, sum);
+            }
+        });
+    }
+}
+
+/// Runs `body` on the number and the span of each part of `axis`, which have at most `most` steps.
+fn each_part(
+    generator: &mut Generator,
+    axis: &Symbol,
+    most: usize,
+    body: impl FnOnce(&mut Generator, &Dim, Span),
+) {
+    let steps = extent(axis).as_usize().expect("weights have a fixed size");
+    let even = (most.div_ceil(2)..=most).rfind(|&length| steps.is_multiple_of(length));
+    let length = even.unwrap_or(steps.div_ceil(steps.div_ceil(most)));
+    generator.repeat(&steps.div_ceil(length).into(), |generator, part| {
+        body(generator, &part, Span::whole(axis).block(&part, length))
+    });
+}
+
 impl Winograd<'_> {
     pub fn generate(&self, generator: &mut Generator) -> &'static str {
         let Product { batch, column, .. } = self.product;
-        let (width, steps) = (
-            self.shape.vectors * generator.lanes,
-            volume(&self.depth)
-                .as_usize()
-                .expect("weights have a fixed size"),
-        );
-        let inputs = Planes::new(
-            generator,
-            self.points,
-            self.block_tiles,
-            (steps.div_ceil(generator.lanes) | 1) * generator.lanes,
-        );
-        let sums = Planes::new(generator, self.points, self.block_tiles, width);
+        let (lanes, points) = (generator.lanes, self.points.len());
+        let width = self.shape.vectors * lanes;
+        let line = (self.steps(&self.points[0]).div_ceil(lanes) | 1) * lanes;
+        let inputs = Planes::new(generator, points, self.block_tiles, line);
+        let sums = Planes::new(generator, points, self.block_tiles, width);
         let all_tiles = Span::whole(&generator.formula.axis(volume(&self.tile_axes)));
-        let counts = [
-            all_tiles.length.ceil_div(self.block_tiles),
-            extent(column).ceil_div(width),
-        ];
+        let panels = extent(column).ceil_div(width);
+        let counts = [all_tiles.length.ceil_div(self.block_tiles), panels.clone()];
         let shape: Vec<Dim> = batch.iter().map(extent).chain(counts).collect();
         generator.each_task(&shape, |generator, task| {
             let [outer @ .., block, panel] = &task[..] else {
@@ -100,67 +160,57 @@ impl Winograd<'_> {
                 })
             });
             let columns = Span::whole(column).block(panel, width);
-            let lane = Dim::from(column) - &columns.start;
-            let weights = self.weights(generator);
-            let results = generator.local_buffer(&(self.points * width).into(), F32);
+            let task = Task {
+                inputs: &inputs,
+                sums: &sums,
+                tiles,
+                panel: flat_position(batch) * &panels + panel,
+                lane: Dim::from(column) - &columns.start,
+            };
+            let (weights, direct) = match self.weights {
+                Weights::Stored => (self.pack_transformed(generator), self.product.sum),
+                Weights::Plain => self.pack_plain(generator, &task),
+            };
+            let results = generator.local_buffer(&(points * width).into(), F32);
             generator.with_lanes(&columns, width, &mut |generator| {
-                generator.unmasked(|generator| {
-                    self.multiply(generator, [&inputs, &sums], weights, &tiles, panel, &lane)
+                generator.unmasked(|generator| match self.weights {
+                    Weights::Stored => self.multiply_transformed(generator, &task, weights),
+                    Weights::Plain => self.multiply_plain(generator, &task, weights),
                 });
             });
-            self.each_tile(generator, &tiles, |generator, tile| {
-                self.transform_output(generator, &sums, results, tile, &columns)
+            self.each_tile(generator, &task.tiles, |generator, tile| {
+                self.transform_output(generator, &sums, results, tile, &columns, direct)
             });
         });
         "winograd"
     }
 
-    /// A buffer of the transformed weights, as `[batch, panel, point, depth, width]`.
-    fn weights(&self, generator: &mut Generator) -> usize {
-        let Product {
-            batch,
-            column,
-            right,
-            ..
-        } = self.product;
-        let inner: Vec<Symbol> = self
-            .sliding
+    fn shape_of(&self, size: impl Fn(&Sliding) -> usize) -> Vec<Dim> {
+        self.sliding
             .iter()
-            .map(|slide| &slide.tap)
-            .chain(&self.depth)
-            .cloned()
-            .collect();
-        let matrix = self
-            .sliding
+            .map(|slide| size(slide).into())
+            .collect()
+    }
+
+    /// The plane of a position in the grid.
+    fn plane(&self, position: usize) -> usize {
+        let plane = self
+            .points
             .iter()
-            .fold(vec![vec![1.0]], |outer: Vec<Vec<f64>>, slide| {
-                let inner = slide.transform.filter_matrix();
-                let product = |a: &[f64], b: &[f64]| {
-                    a.iter()
-                        .flat_map(|a| b.iter().map(move |b| a * b))
-                        .collect()
-                };
-                outer
-                    .iter()
-                    .flat_map(|a| inner.iter().map(move |b| product(a, b)))
-                    .collect()
-            });
-        let bits = matrix
-            .iter()
-            .map(|row| {
-                row.iter()
-                    .map(|&weight| (weight as f32).to_bits())
-                    .collect()
-            })
-            .collect();
-        let packing = generator.packing(
-            *right,
-            batch,
-            column,
-            &inner,
-            self.shape.vectors * generator.lanes,
-        );
-        generator.packed_buffer(*right, packing.recoded(Recoding::Mix(bits)))
+            .position(|point| point.position == position);
+        plane.expect("each position is a point")
+    }
+
+    /// How many terms the sum at `point` has.
+    fn steps(&self, point: &Point) -> usize {
+        point.phases.len()
+            * volume(&self.depth)
+                .as_usize()
+                .expect("weights have a fixed size")
+    }
+
+    fn taps(&self) -> Vec<Symbol> {
+        self.sliding.iter().map(|slide| slide.tap.clone()).collect()
     }
 
     /// Runs `body` on each tile's number within the block, with the rows bound to the tile's first position.
@@ -183,229 +233,6 @@ impl Winograd<'_> {
                 generator.bind(axis, &(position * size));
             }
             body(generator, &tile);
-        });
-    }
-
-    /// Applies a transform along each sliding axis of a grid, whose elements `element` gives in row-major order.
-    fn transform_grid(
-        &self,
-        generator: &mut Generator,
-        apply: fn(Transform, &mut Generator, &[Register]) -> Vec<Register>,
-        mut element: impl FnMut(&mut Generator, usize) -> Register,
-        mut result: impl FnMut(&mut Generator, usize, Register),
-    ) {
-        let (inner, outer) = self.sliding.split_last().expect("an axis slides");
-        let length = inner.transform.points();
-        let mut line = |generator: &mut Generator, line: usize| {
-            let elements: Vec<Register> = (0..length)
-                .map(|position| element(generator, line * length + position))
-                .collect();
-            apply(inner.transform, generator, &elements)
-        };
-        let lines: Vec<Vec<Register>> = (0..self.points / length)
-            .map(|number| line(generator, number))
-            .collect();
-        for position in 0..lines[0].len() {
-            let across: Vec<Register> = lines.iter().map(|line| line[position]).collect();
-            let across = outer.first().map_or(across.clone(), |outer| {
-                apply(outer.transform, generator, &across)
-            });
-            across.into_iter().enumerate().for_each(|(number, value)| {
-                result(generator, number * lines[0].len() + position, value)
-            });
-        }
-    }
-
-    fn transform_input(&self, generator: &mut Generator, inputs: &Planes, tile: &Dim) {
-        let grid: Vec<Dim> = self
-            .sliding
-            .iter()
-            .map(|slide| slide.transform.points().into())
-            .collect();
-        let element = |point: usize| {
-            (self
-                .sliding
-                .iter()
-                .zip(unflatten_index(&point.into(), &grid)))
-            .fold(self.product.left, |load, (slide, step)| {
-                // A tile that overhangs reads the last position again, for outputs that are dropped.
-                let last = extent(&slide.output) + slide.transform.taps - 2;
-                let position = generator.resolve(&(step + &slide.output)).minimum(last);
-                let load = generator.formula.substitute(load, &slide.tap, &Dim::ZERO);
-                generator.formula.substitute(load, &slide.output, &position)
-            })
-        };
-        let loads: Vec<_> = (0..self.points).map(element).collect();
-        let (channel, others) = self.depth.split_last().expect("the channels are summed");
-        generator.each_of(
-            &others.iter().map(Span::whole).collect::<Vec<_>>(),
-            &mut |generator| {
-                generator.each_chunk(&Span::whole(channel), 1, &mut |generator| {
-                    let store = |generator: &mut Generator, point, value| {
-                        generator.store(
-                            inputs.buffer,
-                            &inputs.at(point, tile, &flat_position(&self.depth)),
-                            value,
-                        )
-                    };
-                    self.transform_grid(
-                        generator,
-                        Transform::input,
-                        |generator, point| generator.value(loads[point]),
-                        store,
-                    );
-                });
-            },
-        );
-    }
-
-    fn multiply(
-        &self,
-        generator: &mut Generator,
-        [inputs, sums]: [&Planes; 2],
-        weights: usize,
-        tiles: &Span,
-        panel: &Dim,
-        lane: &Dim,
-    ) {
-        let (width, steps) = (sums.line, volume(&self.depth));
-        let (step, row) = (
-            generator.formula.axis(&steps),
-            generator.formula.axis(self.block_tiles),
-        );
-        let panel = flat_position(&self.product.batch)
-            * extent(&self.product.column).ceil_div(width)
-            + panel;
-        let (depth, rows) = (
-            [Span::whole(&step)],
-            Span {
-                start: Dim::ZERO,
-                ..tiles.clone()
-            },
-        );
-        generator.repeat(&self.points.into(), |generator, point| {
-            let start = (panel * self.points + &point) * &steps * width;
-            let left = generator.formula.load(
-                inputs.buffer,
-                inputs.at(&point, &(&row).into(), &(&step).into()),
-                F32,
-            );
-            let right =
-                generator
-                    .formula
-                    .load(weights, &start + Dim::from(&step) * width + lane, F32);
-            let start = generator.element_address(weights, &start, F32);
-            let mut tile = Tile {
-                left,
-                right,
-                dtype: F32,
-                dot: None,
-                row_axes: std::slice::from_ref(&row),
-                depth: &depth,
-                padded: true,
-                lookahead: Vec::new(),
-            };
-            generator.each_tile(&rows, self.shape.rows, &mut |generator, first, count| {
-                tile.lookahead = vec![Lookahead::paced(
-                    generator,
-                    &start,
-                    4 * width,
-                    &depth,
-                    &rows,
-                    first,
-                    self.shape.rows,
-                )];
-                for (offset, sum) in tile
-                    .multiply(generator, first, count)
-                    .into_iter()
-                    .enumerate()
-                {
-                    generator.store(sums.buffer, &sums.at(&point, &(first + offset), lane), sum);
-                }
-            });
-        });
-    }
-
-    fn transform_output(
-        &self,
-        generator: &mut Generator,
-        sums: &Planes,
-        results: usize,
-        tile: &Dim,
-        columns: &Span,
-    ) {
-        let Product {
-            store, sum, column, ..
-        } = self.product;
-        let lane = Dim::from(column) - &columns.start;
-        let result_at = |position: Dim| Position::from(position * sums.line + &lane);
-        let zero = generator.number(0.0, F32, generator.lanes);
-        // Anything finite times zero is zero, and anything else NaN.
-        let probe = generator.variable(zero);
-        generator.each_chunk(columns, 1, &mut |generator| {
-            generator.unmasked(|generator| {
-                let load = |generator: &mut Generator, point| {
-                    generator.load(sums.buffer, &sums.at(point, tile, &lane), F32)
-                };
-                let mut total = None;
-                self.transform_grid(
-                    generator,
-                    Transform::output,
-                    load,
-                    |generator, position, value| {
-                        generator.store(results, &result_at(position.into()), value);
-                        total =
-                            Some(total.map_or(value, |total| {
-                                generator.map(Scalar::Add, &[total, value])
-                            }));
-                    },
-                );
-                let zero = generator.number(0.0, F32, generator.lanes);
-                generator.update(
-                    probe,
-                    Scalar::MulAdd,
-                    &[total.expect("a tile has outputs"), zero],
-                );
-            });
-        });
-
-        let (mut spans, mut position) = (Vec::new(), Dim::ZERO);
-        for Sliding {
-            output, transform, ..
-        } in &self.sliding
-        {
-            let start = generator.resolve(&output.into());
-            position = position * transform.outputs + output - &start;
-            spans.push(Span {
-                axis: output.clone(),
-                length: (extent(output) - &start).minimum(transform.outputs),
-                start,
-            });
-        }
-        let probe = generator.read(probe);
-        let finite = generator.map(Scalar::Equal, &[probe, probe]);
-        let spoilt = generator.map(Scalar::Not, &[finite]);
-        let spoilt = generator.define(Kind::Integer, Instruction::Any(spoilt));
-        let direct = nest::sum_of_products(&mut generator.formula, *sum);
-        generator.branch(spoilt, &mut |generator, spoilt| {
-            if spoilt {
-                generator.each_of(&spans, &mut |generator| {
-                    generator.each_chunk(columns, 1, &mut |generator| {
-                        let value = generator.value(direct);
-                        generator.store(results, &result_at(position.clone()), value);
-                    });
-                });
-            }
-        });
-        generator.with_lanes(columns, sums.line, &mut |generator| {
-            generator.each_of(&spans, &mut |generator| {
-                let result = generator.unmasked(|generator| {
-                    generator.load(results, &result_at(position.clone()), F32)
-                });
-                generator.provide(*sum, result);
-                let value = generator.value(store.value);
-                generator.store(store.buffer, &store.at, value);
-            });
         });
     }
 }

@@ -1,0 +1,173 @@
+//! Transforms a tile of the input to its points, and the points' sums back.
+
+use tensorlift_graph::{Dim, Scalar, unflatten_index};
+use tensorlift_loops::{Instruction, Kind, Register};
+
+use super::matrices::Transform;
+use super::{F32, Planes, Sliding, Winograd};
+use crate::cost::volume;
+use crate::generator::{Generator, Span};
+use crate::product::{Product, flat_position};
+use crate::{Id, Position, extent, nest};
+
+impl Winograd<'_> {
+    /// Applies a transform along each sliding axis of a grid, whose elements `element` gives in row-major order.
+    fn transform_grid(
+        &self,
+        generator: &mut Generator,
+        apply: fn(Transform, &mut Generator, &[Register]) -> Vec<Register>,
+        mut element: impl FnMut(&mut Generator, usize) -> Register,
+        mut result: impl FnMut(&mut Generator, usize, Register),
+    ) {
+        let (inner, outer) = self.sliding.split_last().expect("an axis slides");
+        let length = inner.transform.points();
+        let mut line = |generator: &mut Generator, line: usize| {
+            let elements: Vec<Register> = (0..length)
+                .map(|position| element(generator, line * length + position))
+                .collect();
+            apply(inner.transform, generator, &elements)
+        };
+        let lines: Vec<Vec<Register>> = (0..self.points.len() / length)
+            .map(|number| line(generator, number))
+            .collect();
+        for position in 0..lines[0].len() {
+            let across: Vec<Register> = lines.iter().map(|line| line[position]).collect();
+            let across = outer.first().map_or(across.clone(), |outer| {
+                apply(outer.transform, generator, &across)
+            });
+            across.into_iter().enumerate().for_each(|(number, value)| {
+                result(generator, number * lines[0].len() + position, value)
+            });
+        }
+    }
+
+    /// The input at one position of a tile's grid, in one phase.
+    fn element(&self, generator: &mut Generator, phase: usize, position: usize) -> Id {
+        let steps = unflatten_index(
+            &position.into(),
+            &self.shape_of(|slide| slide.transform.points()),
+        );
+        let phases = unflatten_index(&phase.into(), &self.shape_of(|slide| slide.stride));
+        let along = self.sliding.iter().zip(steps).zip(phases);
+        along.fold(self.product.left, |load, ((slide, step), phase)| {
+            // A tile that overhangs reads the last position again, for outputs that are dropped.
+            let last = (extent(&slide.output) - 1) * slide.stride + slide.tap.highest();
+            let position = generator.resolve(&((step + &slide.output) * slide.stride + phase));
+            let load = generator
+                .formula
+                .substitute(load, &slide.output, &Dim::ZERO);
+            generator
+                .formula
+                .substitute(load, &slide.tap, &position.minimum(last))
+        })
+    }
+
+    pub(super) fn transform_input(&self, generator: &mut Generator, inputs: &Planes, tile: &Dim) {
+        let (channel, others) = self.depth.split_last().expect("the channels are summed");
+        let others: Vec<Span> = others.iter().map(Span::whole).collect();
+        for &phase in &self.points[0].phases {
+            let loads: Vec<Id> = (0..self.points.len())
+                .map(|position| self.element(generator, phase, position))
+                .collect();
+            let store = |generator: &mut Generator, position, value| {
+                let plane = self.plane(position);
+                if let Ok(slot) = self.points[plane].phases.binary_search(&phase) {
+                    let within = volume(&self.depth) * slot + flat_position(&self.depth);
+                    generator.store(inputs.buffer, &inputs.at(plane, tile, &within), value);
+                }
+            };
+            generator.each_of(&others, &mut |generator| {
+                generator.each_chunk(&Span::whole(channel), 1, &mut |generator| {
+                    let load =
+                        |generator: &mut Generator, position| generator.value(loads[position]);
+                    self.transform_grid(generator, Transform::input, load, store);
+                });
+            });
+        }
+    }
+
+    /// `direct` is the same sum with no transforms.
+    pub(super) fn transform_output(
+        &self,
+        generator: &mut Generator,
+        sums: &Planes,
+        results: usize,
+        tile: &Dim,
+        columns: &Span,
+        direct: Id,
+    ) {
+        let Product {
+            store, sum, column, ..
+        } = self.product;
+        let lane = Dim::from(column) - &columns.start;
+        let result_at = |position: Dim| Position::from(position * sums.line + &lane);
+        let zero = generator.number(0.0, F32, generator.lanes);
+        // Anything finite times zero is zero, and anything else NaN.
+        let probe = generator.variable(zero);
+        generator.each_chunk(columns, 1, &mut |generator| {
+            generator.unmasked(|generator| {
+                let load = |generator: &mut Generator, point| {
+                    generator.load(sums.buffer, &sums.at(self.plane(point), tile, &lane), F32)
+                };
+                let mut total = None;
+                self.transform_grid(
+                    generator,
+                    Transform::output,
+                    load,
+                    |generator, position, value| {
+                        generator.store(results, &result_at(position.into()), value);
+                        total =
+                            Some(total.map_or(value, |total| {
+                                generator.map(Scalar::Add, &[total, value])
+                            }));
+                    },
+                );
+                let zero = generator.number(0.0, F32, generator.lanes);
+                generator.update(
+                    probe,
+                    Scalar::MulAdd,
+                    &[total.expect("a tile has outputs"), zero],
+                );
+            });
+        });
+
+        let (mut spans, mut position) = (Vec::new(), Dim::ZERO);
+        for Sliding {
+            output, transform, ..
+        } in &self.sliding
+        {
+            let start = generator.resolve(&output.into());
+            position = position * transform.outputs + output - &start;
+            spans.push(Span {
+                axis: output.clone(),
+                length: (extent(output) - &start).minimum(transform.outputs),
+                start,
+            });
+        }
+        let probe = generator.read(probe);
+        let finite = generator.map(Scalar::Equal, &[probe, probe]);
+        let spoilt = generator.map(Scalar::Not, &[finite]);
+        let spoilt = generator.define(Kind::Integer, Instruction::Any(spoilt));
+        let direct = nest::sum_of_products(&mut generator.formula, direct);
+        generator.branch(spoilt, &mut |generator, spoilt| {
+            if spoilt {
+                generator.each_of(&spans, &mut |generator| {
+                    generator.each_chunk(columns, 1, &mut |generator| {
+                        let value = generator.value(direct);
+                        generator.store(results, &result_at(position.clone()), value);
+                    });
+                });
+            }
+        });
+        generator.with_lanes(columns, sums.line, &mut |generator| {
+            generator.each_of(&spans, &mut |generator| {
+                let result = generator.unmasked(|generator| {
+                    generator.load(results, &result_at(position.clone()), F32)
+                });
+                generator.provide(*sum, result);
+                let value = generator.value(store.value);
+                generator.store(store.buffer, &store.at, value);
+            });
+        });
+    }
+}
