@@ -3,7 +3,6 @@
 //! On one thread it would fetch that data, and the next kernel would fetch it back. Between distant
 //! cores that takes about a cycle a byte, far longer than the kernel's own work.
 
-use tensorlift_graph::Dim;
 use tensorlift_kernel::{Schedule, estimate};
 use tensorlift_loops::{Launch, Place, Step};
 
@@ -20,30 +19,28 @@ pub(super) fn set_cycles(steps: &mut [Step], buffers: &[Buffer], schedules: &[Sc
         };
         launch.buffers.iter().filter_map(number).collect()
     };
-    // A buffer is spread over no more threads than its heaviest kernel has.
-    let mut heaviest: Vec<Option<(f64, &Dim)>> = vec![None; buffers.len()];
+    // A buffer is spread over no more threads than its heaviest kernel has. These are estimates,
+    // since another launch's sizes may have no value yet.
+    let mut spread = vec![0.0_f64; buffers.len()];
     for (launch, _) in &mut launches {
-        let cycles = &schedules[launch.kernel].cycles;
-        launch.cycles = cycles.clone();
-        let likely = estimate(cycles);
+        launch.cycles = schedules[launch.kernel].cycles.clone();
+        let cycles = estimate(&launch.cycles);
         for buffer in touched(launch) {
-            if buffers[buffer].is_computed() && heaviest[buffer].is_none_or(|old| old.0 < likely) {
-                heaviest[buffer] = Some((likely, cycles));
+            if buffers[buffer].is_computed() {
+                spread[buffer] = cycles
+                    .min(estimate(&buffers[buffer].bytes))
+                    .max(spread[buffer]);
             }
         }
     }
     // What a loop reads again and again stays in the cache of the thread that runs it.
     for (launch, _) in launches.into_iter().filter(|(_, in_loop)| !in_loop) {
-        let own = estimate(&launch.cycles);
-        let spread = touched(launch).into_iter().filter_map(|buffer| {
-            let (_, cycles) = heaviest[buffer].filter(|heaviest| heaviest.0 > own)?;
-            let bounds = [cycles, &buffers[buffer].bytes, &launch.traffic];
-            let likely = bounds.map(estimate).into_iter().fold(f64::MAX, f64::min);
-            (likely > own).then_some((likely, bounds))
-        });
-        if let Some((_, [cycles, bytes, traffic])) = spread.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            let moving = cycles.minimum(bytes).minimum(traffic);
-            launch.cycles = launch.cycles.maximum(moving);
+        let most = touched(launch)
+            .into_iter()
+            .map(|buffer| spread[buffer])
+            .fold(0.0, f64::max);
+        if most.min(estimate(&launch.traffic)) > estimate(&launch.cycles) {
+            launch.cycles = launch.cycles.maximum(launch.traffic.minimum(most as i64));
         }
     }
 }
