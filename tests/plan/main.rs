@@ -3,13 +3,14 @@
 mod fusion;
 mod layout;
 mod memory;
+mod merging;
 mod schedules;
 
 use std::fmt::Write;
 
 use expect_test::Expect;
 use tensorlift::graph::Type;
-use tensorlift::{Array, Cpu, Graph, Options, Target, relative_error};
+use tensorlift::{Array, Cpu, Graph, Interpreter, Options, Target, relative_error};
 use tensorlift_loops::{Place, Program, Step};
 
 /// The values that symbols take, in turn.
@@ -28,14 +29,20 @@ fn check(text: &str, expected: Expect) {
     let mut input_sets: Vec<Vec<Array>> = (0..EXTENTS.len())
         .map(|round| inputs(&graph, round))
         .collect();
-    input_sets.dedup();
+    if graph.states.is_empty() {
+        input_sets.dedup();
+    }
     assert_agrees(&graph, &input_sets);
 }
 
 #[track_caller]
 fn assert_agrees(graph: &Graph, input_sets: &[Vec<Array>]) {
-    let interpret =
-        |inputs: &Vec<Array>| tensorlift::interpret(graph, &Options::default(), inputs).unwrap();
+    // Each call goes on from the states that the one before left. They follow its outputs.
+    let mut interpreter = Interpreter::new(graph.clone());
+    let interpret = |inputs: &Vec<Array>| {
+        let outputs = interpreter.run(0, inputs).unwrap();
+        [&outputs, interpreter.states()].concat()
+    };
     let expected: Vec<Vec<Array>> = input_sets.iter().map(interpret).collect();
     let levels = [
         (Cpu::X86V2, true),
@@ -50,9 +57,12 @@ fn assert_agrees(graph: &Graph, input_sets: &[Vec<Array>]) {
             continue;
         }
         let model = tensorlift::compile(graph, &Options::default().cpu(cpu)).unwrap();
+        let mut session = model.session().unwrap();
         for (inputs, expected) in input_sets.iter().zip(&expected) {
             let inputs: Vec<_> = inputs.iter().map(Into::into).collect();
-            let found = model.session().unwrap().run(&inputs).unwrap();
+            let mut found = session.run(&inputs).unwrap();
+            let states = graph.states.iter();
+            found.extend(states.map(|state| session.state(&state.port.name).unwrap()));
             assert_eq!(found.len(), expected.len());
             for (found, expected) in found.iter().zip(expected) {
                 let error = relative_error(found, expected);
@@ -145,6 +155,8 @@ fn write_steps(outline: &mut String, program: &Program, steps: &[Step], indent: 
         } else if let Step::Loop { body, .. } = step {
             writeln!(outline, "{indent}loop").unwrap();
             write_steps(outline, program, body, &format!("{indent}  "));
+        } else if let Step::Check { .. } = step {
+            writeln!(outline, "{indent}check").unwrap();
         }
     }
 }

@@ -68,8 +68,7 @@ fn what_a_loop_captures_lives_through_all_its_iterations() {
             loop
               map(scratch[0], scratch[1024], scratch[2048])
               product(scratch[2048], scratch[3072], weights)
-              product(scratch[2048], scratch[3072], weights)
-              map(scratch[1024], scratch[2048])
+              product(scratch[1024], scratch[3072], weights)
             map(output0, scratch[1024])
         "#]],
     );

@@ -234,9 +234,8 @@ impl Kernel {
             .reach(&[self.store.value])
             .into_iter()
             .filter_map(|id| match &formula[id] {
-                Expr::Load { buffer, at } | Expr::Write { buffer, at, .. } => {
-                    Some(touched(*buffer, at, id))
-                }
+                Expr::Load { buffer, at } => Some(touched(*buffer, at, id)),
+                Expr::Write { .. } => Some(volume(&self.axes) * formula.dtype(id).size()),
                 _ => None,
             });
         others.sum::<Dim>() + volume(&self.axes) * formula.dtype(self.store.value).size()

@@ -96,6 +96,14 @@ impl Expr {
         }
     }
 
+    /// Whether it is a sum or another fold, even one over no axes.
+    pub fn is_fold(&self) -> bool {
+        matches!(
+            self,
+            Expr::Reduce { .. } | Expr::Contract { .. } | Expr::Attend { .. }
+        )
+    }
+
     /// The axes that this expression folds away.
     pub fn bound_axes(&self) -> &[Symbol] {
         match self {

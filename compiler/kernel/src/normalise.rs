@@ -52,13 +52,9 @@ fn roots(kernel: &mut Kernel) -> Vec<&mut Id> {
 }
 
 fn expressions(kernel: &Kernel) -> Vec<&Expr> {
-    let mut roots = kernel.store.operands();
-    if let Action::Scatter { valid, .. } = kernel.action {
-        roots.push(valid);
-    }
     kernel
         .formula
-        .reach(&roots)
+        .reach(&kernel.roots())
         .into_iter()
         .map(|id| &kernel.formula[id])
         .collect()
@@ -229,6 +225,17 @@ fn fuse_multiply_adds(kernel: &mut Kernel) {
             }
             formula.add(expr, dtype)
         });
+}
+
+impl Kernel {
+    /// The expressions that nothing else in it is computed from.
+    pub fn roots(&self) -> Vec<Id> {
+        let mut roots = self.store.operands();
+        if let Action::Scatter { valid, .. } = self.action {
+            roots.push(valid);
+        }
+        roots
+    }
 }
 
 impl crate::Store {

@@ -80,7 +80,8 @@ pub enum Place {
     Heap(usize),
 }
 
-/// Evaluating any [`Dim`] of a step fails the call if it overflows.
+/// Evaluating any [`Dim`] of a step fails the call if it overflows. Those of consecutive launches
+/// are all evaluated before the first one runs.
 #[derive(Clone, Debug)]
 pub enum Step {
     Launch(Launch),

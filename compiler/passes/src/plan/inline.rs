@@ -9,19 +9,12 @@ use tensorlift_graph::{
 use tensorlift_kernel::{Action, Expr, Formula, Id, Kernel, Position, Store, extent};
 
 use super::Analysis;
+use super::fused::Fused;
 use super::layout::Location;
 use super::uses::undo_view;
 
 /// A constant of at most this many elements is checked for being one number throughout.
 const UNIFORM_ELEMENTS: usize = 4096;
-
-/// A kernel, and what its buffers are.
-pub(super) struct Fused {
-    pub kernel: Kernel,
-    /// The procedure's buffer for each of the kernel's.
-    pub buffers: Vec<usize>,
-    pub labels: Vec<Arc<str>>,
-}
 
 pub(super) struct Inliner<'a> {
     analysis: &'a Analysis<'a>,

@@ -1,12 +1,14 @@
 //! Turns a graph into a program: fuses it into kernels, lays tensors out, and plans memory.
 
 mod affinity;
+mod fused;
 mod fusion;
 mod inline;
 mod layout;
 mod library;
 mod lower;
 mod memory;
+mod merge;
 mod signs;
 mod totals;
 mod uses;
@@ -69,7 +71,11 @@ pub fn plan_with(
     let drafts: Vec<_> = graph
         .entries
         .iter()
-        .map(|entry| Lowering::entry(&analysis, &states, &mut library, entry))
+        .map(|entry| {
+            let (mut draft, kernels) = Lowering::entry(&analysis, &states, entry);
+            merge::finish(&mut draft, kernels, &mut library, target);
+            draft
+        })
         .collect();
     let mut library = library.schedule(graph, target, precision);
     let procedures = drafts

@@ -13,14 +13,15 @@ use tensorlift_loops::{Launch, Place, Slot, StateSlot, Step};
 
 use self::state::States;
 use super::Analysis;
-use super::inline::{Fused, Inliner};
+use super::fused::Fused;
+use super::inline::Inliner;
 use super::layout::Location;
-use super::library::Library;
 use super::memory::{Buffer, Draft, Storage};
 
 pub(super) struct Lowering<'a> {
     analysis: &'a Analysis<'a>,
-    library: &'a mut Library,
+    /// Launches only number these, until they are merged.
+    kernels: Vec<Fused>,
     buffers: Vec<Buffer>,
     locations: Vec<Option<Location>>,
     /// The symbols that the inputs' shapes bind.
@@ -36,13 +37,12 @@ impl<'a> Lowering<'a> {
     pub fn entry(
         analysis: &'a Analysis<'a>,
         states: &[StateSlot],
-        library: &'a mut Library,
         entry: &Entry,
-    ) -> Draft {
+    ) -> (Draft, Vec<Fused>) {
         let (graph, body) = (analysis.graph, &entry.body);
         let mut this = Lowering {
             analysis,
-            library,
+            kernels: Vec::new(),
             buffers: Vec::new(),
             locations: vec![None; graph.values().len()],
             given: body
@@ -93,14 +93,15 @@ impl<'a> Lowering<'a> {
             .iter()
             .for_each(|(value, location)| this.deliver(*value, location));
         this.commit_states();
-        Draft {
+        let draft = Draft {
             name: entry.name.clone(),
             inputs,
             outputs,
             buffers: this.buffers,
             given: this.given,
             steps: this.steps,
-        }
+        };
+        (draft, this.kernels)
     }
 
     fn is_given(&self, dim: &Dim) -> bool {
@@ -265,33 +266,22 @@ impl<'a> Lowering<'a> {
         Inliner::new(self.analysis, &self.locations)
     }
 
-    fn launch(
-        &mut self,
-        Fused {
-            kernel,
-            buffers,
-            labels,
-        }: Fused,
-    ) {
-        if kernel.axes.iter().any(|axis| *axis.highest() == -1) {
+    fn launch(&mut self, fused: Fused) {
+        if fused.volume() == 0 {
             return;
         }
-        let traffic = kernel.traffic(|buffer| self.buffers[buffers[buffer]].bytes.clone());
-        let [tasks, cycles, operations] = [Dim::ZERO; 3];
-        let (kernel, buffers) = (
-            self.library.add(kernel),
-            buffers.into_iter().map(Place::Heap).collect(),
-        );
+        let [tasks, cycles, operations, traffic] = [Dim::ZERO; 4];
         self.steps.push(Step::Launch(Launch {
-            kernel,
-            buffers,
+            kernel: self.kernels.len(),
+            buffers: Vec::new(),
             sizes: Vec::new(),
             tasks,
             cycles,
             operations,
             traffic,
-            labels,
+            labels: Vec::new(),
         }));
+        self.kernels.push(fused);
     }
 
     /// Writes `value` to `destination`, unless it is there already. `cause` names the step.

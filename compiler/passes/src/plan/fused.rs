@@ -1,0 +1,73 @@
+//! A kernel together with the procedure's buffers that it works on.
+
+use std::sync::Arc;
+
+use tensorlift_graph::Dim;
+use tensorlift_kernel::{Action, Expr, Id, Kernel, Position, extent};
+
+pub(super) struct Fused {
+    /// It has one store, until kernels are merged.
+    pub kernel: Kernel,
+    /// The procedure's buffer for each of the kernel's.
+    pub buffers: Vec<usize>,
+    pub labels: Vec<Arc<str>>,
+}
+
+impl Fused {
+    pub fn destination(&self) -> usize {
+        self.buffers[self.kernel.store.buffer]
+    }
+
+    /// How many elements it computes.
+    pub fn volume(&self) -> Dim {
+        self.kernel.axes.iter().map(extent).product()
+    }
+
+    /// Each load, with the procedure's buffer and the position that it reads.
+    pub fn loads(&self) -> impl Iterator<Item = (Id, usize, &Position)> {
+        let formula = &self.kernel.formula;
+        let load = |id| match &formula[id] {
+            Expr::Load { buffer, at } => Some((id, self.buffers[*buffer], at)),
+            _ => None,
+        };
+        formula
+            .reach(&self.kernel.roots())
+            .into_iter()
+            .filter_map(load)
+    }
+
+    /// The buffer that it copies from, if each element keeps its address.
+    pub fn copied_buffer(&self) -> Option<usize> {
+        let Kernel {
+            formula,
+            store,
+            action,
+            ..
+        } = &self.kernel;
+        let Expr::Load { buffer, at } = &formula[store.value] else {
+            return None;
+        };
+        (*action == Action::Write && *at == store.at).then(|| self.buffers[*buffer])
+    }
+
+    /// Whether it could write to `buffer`, because each element there is read only for its own successor.
+    pub fn can_overwrite(&self, buffer: usize) -> bool {
+        let Kernel {
+            formula,
+            store,
+            action,
+            ..
+        } = &self.kernel;
+        let folds = formula.reach(&[store.value]).into_iter();
+        let folds: Vec<Id> = folds.filter(|&id| formula[id].is_fold()).collect();
+        // A reduction may run along the kernel's own axes, and then reads other elements at equal addresses.
+        let folded = formula.reach(&folds);
+        let mut loads = self.loads().filter(|load| load.1 == buffer);
+        *action == Action::Write
+            && loads.all(|(id, _, at)| {
+                *at == store.at
+                    && formula.dtype(id) == formula.dtype(store.value)
+                    && folded.binary_search(&id).is_err()
+            })
+    }
+}

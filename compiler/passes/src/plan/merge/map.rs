@@ -1,0 +1,256 @@
+//! A kernel that runs through all its operands in step, and so can take in another of its kind.
+
+use std::sync::Arc;
+
+use tensorlift_graph::{Dim, Symbol, flatten_index, unflatten_index};
+use tensorlift_kernel::{Action, Expr, Formula, Kernel, Position, Store, estimate, extent};
+
+use crate::plan::fused::Fused;
+
+/// The most expressions in a merged kernel.
+const MOST_EXPRESSIONS: usize = 256;
+
+/// Its buffers are numbered as the procedure's are, and all its loads see memory as it was before it.
+pub(super) struct Map {
+    formula: Formula,
+    /// Outermost first.
+    axes: Vec<Symbol>,
+    stores: Vec<Store>,
+    /// The buffer and address of each load that the stores need.
+    loads: Vec<(usize, Dim)>,
+    expressions: usize,
+    labels: Vec<Arc<str>>,
+}
+
+impl Map {
+    fn new(shape: impl IntoIterator<Item = Dim>) -> Map {
+        let mut formula = Formula::default();
+        let extents = shape.into_iter().filter(|extent| *extent != 1);
+        Map {
+            axes: extents.map(|extent| formula.axis(extent)).collect(),
+            formula,
+            stores: Vec::new(),
+            loads: Vec::new(),
+            expressions: 0,
+            labels: Vec::new(),
+        }
+    }
+
+    /// `fused` as a map, if vectors of `lanes` suit all its loads and its store.
+    pub fn of(fused: &Fused, lanes: usize) -> Option<Map> {
+        let Kernel {
+            formula,
+            axes,
+            store,
+            action,
+            ..
+        } = &fused.kernel;
+        let is_plain = |id| {
+            let expr: &Expr = &formula[id];
+            !expr.is_fold() && expr.position().is_none_or(|at| at.lookups.is_empty())
+        };
+        (*action == Action::Write && formula.reach(&[store.value]).into_iter().all(is_plain))
+            .then_some(())?;
+        let mut axes = axes.clone();
+        let stride = |axis: &Symbol| store.at.value.slope(axis).map(|slope| estimate(&slope));
+        axes.sort_by_key(|axis| stride(axis).map(|stride| -stride as i64));
+        let over = |shape: Vec<Dim>| {
+            let mut map = Map::new(shape);
+            let stores = std::slice::from_ref(store);
+            map.append(formula, &axes, stores, &|buffer| fused.buffers[buffer])?;
+            map.labels = fused.labels.clone();
+            Some(map)
+        };
+        over(vec![fused.volume()]).or_else(|| {
+            (estimate(&extent(axes.last()?)) >= lanes as f64).then_some(())?;
+            over(axes.iter().map(extent).collect())
+        })
+    }
+
+    pub fn reads(&self) -> Vec<usize> {
+        self.loads.iter().map(|load| load.0).collect()
+    }
+
+    pub fn writes(&self) -> Vec<usize> {
+        self.stores.iter().map(|store| store.buffer).collect()
+    }
+
+    /// The buffers of which it reads or writes an element for each index.
+    fn streams(&self) -> impl Iterator<Item = usize> {
+        let is_whole = |at: &Dim| self.axes.iter().all(|axis| at.mentions(axis));
+        let loads = self.loads.iter().filter(move |load| is_whole(&load.1));
+        loads.map(|load| load.0).chain(self.writes())
+    }
+
+    pub fn shares_stream(&self, other: &Map) -> bool {
+        let own: Vec<usize> = self.streams().collect();
+        other.streams().any(|buffer| own.contains(&buffer))
+    }
+
+    /// One map that does the work of both, which have equally many elements.
+    pub fn followed_by(&self, later: &Map, most_stores: usize) -> Option<Map> {
+        let fits = self.expressions + later.expressions <= MOST_EXPRESSIONS
+            && self.stores.len() + later.stores.len() <= most_stores;
+        fits.then_some(())?;
+        let finer = std::cmp::max_by_key(later, self, |map| map.axes.len());
+        let mut both = Map::new(finer.axes.iter().map(extent));
+        for part in [self, later] {
+            both.append(&part.formula, &part.axes, &part.stores, &|buffer| buffer)?;
+            for label in &part.labels {
+                if !both.labels.contains(label) {
+                    both.labels.push(label.clone());
+                }
+            }
+        }
+        Some(both)
+    }
+
+    /// Adds stores over other `axes`, which come after those that it has.
+    ///
+    /// Fails if an index would depend on another, or if an address does not suit the innermost axis.
+    fn append(
+        &mut self,
+        formula: &Formula,
+        axes: &[Symbol],
+        stores: &[Store],
+        renumber: &dyn Fn(usize) -> usize,
+    ) -> Option<()> {
+        let index = index_along(&self.axes, axes);
+        let moved = |at: &Position| {
+            let position = |symbol: &Symbol| axes.iter().position(|axis| axis == symbol);
+            let at = at
+                .value
+                .substitute(&|symbol| Some(index[position(symbol)?].clone()));
+            let is_linear = |axis| {
+                at.slope(axis)
+                    .is_some_and(|slope| self.axes.iter().all(|axis| !slope.mentions(axis)))
+            };
+            self.axes.iter().all(is_linear).then_some(at)
+        };
+        let step = |at: &Dim| match self.axes.last() {
+            Some(axis) => at.slope(axis),
+            None => Some(Dim::ONE),
+        };
+
+        let values: Vec<_> = stores.iter().map(|store| store.value).collect();
+        let values = self
+            .formula
+            .import(formula, &values, &mut |formula, mut expr, dtype| {
+                if let Some(at) = expr.position_mut() {
+                    at.value = moved(at)?;
+                }
+                if let Expr::Load { buffer, at } = &mut expr {
+                    *buffer = renumber(*buffer);
+                    step(&at.value)?.is_below(&2.into()).then_some(())?;
+                    for store in self.stores.iter().filter(|store| store.buffer == *buffer) {
+                        if store.at == *at {
+                            return Some(store.value);
+                        }
+                        are_apart(&store.at.value, &at.value).then_some(())?;
+                    }
+                }
+                Some(formula.add(expr, dtype))
+            })?;
+
+        let mut added = Vec::new();
+        for (store, value) in stores.iter().zip(values) {
+            let (buffer, at) = (renumber(store.buffer), moved(&store.at)?);
+            let loaded = self.loads.iter().map(|load| (load.0, &load.1));
+            let stored = self.stores.iter();
+            let mut earlier = loaded.chain(stored.map(|store| (store.buffer, &store.at.value)));
+            let is_safe = |(other, address): (usize, &Dim)| {
+                other != buffer || *address == at || are_apart(address, &at)
+            };
+            (step(&at)? == 1 && earlier.all(is_safe)).then_some(())?;
+            let at = Position::from(at);
+            added.push(Store { buffer, at, value });
+        }
+        let is_replaced = |old: &Store| {
+            let replaces = |new: &Store| new.buffer == old.buffer && new.at == old.at;
+            added.iter().any(replaces)
+        };
+        self.stores.retain(|old| !is_replaced(old));
+        self.stores.append(&mut added);
+
+        let values: Vec<_> = self.stores.iter().map(|store| store.value).collect();
+        let needed = self.formula.reach(&values);
+        let load = |&id| match &self.formula[id] {
+            Expr::Load { buffer, at } => Some((*buffer, at.value.clone())),
+            _ => None,
+        };
+        self.loads = needed.iter().filter_map(load).collect();
+        self.expressions = needed.len();
+        Some(())
+    }
+
+    /// The kernel that makes the stores to the buffers that are needed, if there are any.
+    pub fn finish(
+        mut self,
+        is_needed: &dyn Fn(usize) -> bool,
+        is_constant: &dyn Fn(usize) -> bool,
+    ) -> Option<Fused> {
+        self.stores.retain(|store| is_needed(store.buffer));
+        (!self.stores.is_empty()).then_some(())?;
+        // Buffers are numbered by first use, so that equal kernels share their code.
+        let mut buffers = Vec::new();
+        let mut number = |buffer: usize| {
+            buffers
+                .iter()
+                .position(|&known| known == buffer)
+                .unwrap_or_else(|| {
+                    buffers.push(buffer);
+                    buffers.len() - 1
+                })
+        };
+        let Map {
+            mut formula, axes, ..
+        } = Map::new(self.axes.iter().map(extent));
+        let values: Vec<_> = self.stores.iter().map(|store| store.value).collect();
+        let values = formula.import(&self.formula, &values, &mut |formula, mut expr, dtype| {
+            if let Expr::Load { buffer, .. } = &mut expr {
+                *buffer = number(*buffer);
+            }
+            Some(formula.add(expr, dtype))
+        })?;
+        for (store, value) in self.stores.iter_mut().zip(values) {
+            (store.buffer, store.value) = (number(store.buffer), value);
+        }
+        let store = formula.store_all(&self.stores);
+        Some(Fused {
+            kernel: Kernel {
+                formula,
+                axes,
+                store,
+                action: Action::Write,
+                constant: buffers.iter().map(|&buffer| is_constant(buffer)).collect(),
+            },
+            buffers,
+            labels: self.labels,
+        })
+    }
+}
+
+/// The index along `others` that comes at the same turn as the one along `axes`.
+fn index_along(axes: &[Symbol], others: &[Symbol]) -> Vec<Dim> {
+    let [shape, other_shape] = [axes, others].map(|axes| Vec::from_iter(axes.iter().map(extent)));
+    let index: Vec<Dim> = axes.iter().map(Dim::from).collect();
+    if shape == other_shape {
+        index
+    } else {
+        unflatten_index(&flatten_index(&index, &shape), &other_shape)
+    }
+}
+
+/// Whether two addresses surely differ, at whatever indices each is taken.
+fn are_apart(a: &Dim, b: &Dim) -> bool {
+    let differ = |a: &Dim, b: &Dim| {
+        let (a, b) = (a.bounds(), b.bounds());
+        a.1 < b.0 || b.1 < a.0
+    };
+    // Blocks of columns differ within each row.
+    let mut rows = a
+        .terms()
+        .iter()
+        .filter_map(|term| term.coefficient.checked_abs());
+    differ(a, b) || rows.any(|row| differ(&a.modulo(row), &b.modulo(row)))
+}
