@@ -11,6 +11,9 @@ use crate::{Error, recycle};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+/// About how long the system takes to provide that much memory in small pages.
+#[cfg(target_os = "linux")]
+const SMALL_PAGES_TIME: std::time::Duration = std::time::Duration::from_micros(500);
 
 /// Owned bytes, aligned to 64.
 pub struct Buffer {
@@ -113,6 +116,37 @@ impl Pages {
             let _ = map.advise_range(memmap2::Advice::HugePage, start, whole);
         }
         Ok(Pages { map, start, length })
+    }
+
+    /// Gets all pages now, for memory that is about to be filled.
+    ///
+    /// A virtual machine may have given its free huge pages back to the host, and then takes ten
+    /// times as long for them as for small ones. If they come that slowly the rest are small, and
+    /// the system joins them later.
+    pub fn populate(&mut self) {
+        #[cfg(target_os = "linux")]
+        if self.length >= HUGE_PAGE {
+            use memmap2::Advice::{HugePage, NoHugePage, PopulateWrite};
+            let mut deadline = std::time::Instant::now() + 16 * SMALL_PAGES_TIME;
+            for done in (0..self.length).step_by(HUGE_PAGE) {
+                let late = std::time::Instant::now() > deadline;
+                let (advice, bytes) = match late {
+                    true => (
+                        &[NoHugePage, PopulateWrite, HugePage][..],
+                        self.length - done,
+                    ),
+                    false => (&[PopulateWrite][..], HUGE_PAGE),
+                };
+                for &advice in advice {
+                    // Only hints: without them each page comes when it is first written.
+                    let _ = self.map.advise_range(advice, self.start + done, bytes);
+                }
+                if late {
+                    break;
+                }
+                deadline += SMALL_PAGES_TIME;
+            }
+        }
     }
 
     /// Makes the memory read-only.
