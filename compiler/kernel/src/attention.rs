@@ -3,12 +3,14 @@
 //! A task holds a few vectors of queries in the lanes. The softmax then needs no folds across lanes,
 //! keys and values are broadcast from where they lie, and the workspace does not grow with the sequence.
 
+mod ahead;
 mod masks;
 mod pairs;
 
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
 use tensorlift_loops::{Instruction, Register, Variable};
 
+use self::ahead::Lines;
 use self::pairs::Pairs;
 use crate::cost::{cheapest, volume};
 use crate::generator::{Generator, Span};
@@ -222,8 +224,15 @@ impl Attention {
                 let scores = self.stage_masks(generator, rows, queries, &keys, block_keys);
                 self.score(generator, rows, &keys, scores, peak);
                 generator.unmasked(|generator| {
-                    let decay =
-                        self.exponentiate(generator, rows, &keys, [peak, total], earlier_peak);
+                    let ahead = self.lines_ahead(generator, queries, &keys);
+                    let decay = self.exponentiate(
+                        generator,
+                        rows,
+                        &keys,
+                        [peak, total],
+                        earlier_peak,
+                        &ahead,
+                    );
                     self.weigh(generator, rows, &keys, &features, decay);
                 });
             },
@@ -303,6 +312,7 @@ impl Attention {
         keys: &Span,
         [peak, total]: [Variable; 2],
         earlier_peak: Register,
+        ahead: &[Lines],
     ) -> Register {
         let peak = generator.read(peak);
         let weight = |generator: &mut Generator, score| {
@@ -322,6 +332,7 @@ impl Attention {
         let zero = generator.number(0.0, F32, generator.width());
         let added = generator.variable(zero);
         let kept = |generator: &mut Generator, row: &Dim| {
+            ahead.iter().for_each(|lines| lines.fetch(generator, row));
             let score = generator.load(rows.weights, &rows.at(row), F32);
             let weight = weight(generator, score);
             generator.update(added, Scalar::Add, &[weight]);
