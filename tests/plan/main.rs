@@ -4,7 +4,9 @@ mod fusion;
 mod layout;
 mod memory;
 mod merging;
+mod recurrences;
 mod schedules;
+mod windows;
 
 use std::fmt::Write;
 

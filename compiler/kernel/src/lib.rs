@@ -10,7 +10,9 @@ mod nest;
 mod normalise;
 mod packing;
 mod product;
+mod recurrence;
 mod sort;
+mod window;
 mod winograd;
 mod words;
 
@@ -21,6 +23,7 @@ pub use cost::estimate;
 pub use formula::{Expr, Formula, Id, Position, extent};
 use generator::Generator;
 pub use packing::Packing;
+pub use window::Clip;
 pub use words::byte_factors;
 
 /// The least precision in which products of `f32` may multiply. They always sum in `f32`.
@@ -76,6 +79,13 @@ pub enum Action {
         /// If only the first few positions of each line are ever read, how many.
         kept: Option<usize>,
     },
+    /// Writes, but leaves out of its one fold the taps that `clips` place beyond the input.
+    Clip {
+        channel: Symbol,
+        clips: Vec<Clip>,
+    },
+    /// Writes for each position of the first axis in turn. Only [`Kernel::recurring`] makes it.
+    Recur,
 }
 
 /// A kernel's code, and how to launch it.
@@ -125,6 +135,10 @@ pub fn schedule(
     } = &action
     {
         sort::generate(&mut generator, &axes, &store, axis, *descending, *kept)
+    } else if let Action::Clip { channel, clips } = &action {
+        window::generate(&mut generator, &axes, &store, channel, clips)
+    } else if action == Action::Recur {
+        recurrence::generate(&mut generator, &axes, &store)
     } else if let Some(attention) = attention::Attention::find(&mut generator, &axes, &store) {
         attention.generate(&mut generator)
     } else if let Some(product) = product::Product::choose(&mut generator, &axes, &store) {

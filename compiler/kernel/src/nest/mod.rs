@@ -10,7 +10,7 @@ mod staged;
 use tensorlift_graph::Symbol;
 
 pub(crate) use self::loops::Nest;
-pub(crate) use self::prepare::sum_of_products;
+pub(crate) use self::prepare::{sum_of_products, with_packed_constants};
 use self::staged::Staged;
 use crate::cost::cheapest;
 use crate::generator::{Generator, Span};
@@ -118,7 +118,7 @@ pub(crate) fn best_lane<'a>(
             store.at.value.mentions(axis) && !generator.formula.depends(*valid, axis)
         }
         Action::Scan { axis: scanned, .. } => scanned != *axis,
-        Action::Write | Action::Sort { .. } => true,
+        Action::Write | Action::Sort { .. } | Action::Clip { .. } | Action::Recur => true,
     };
     let cycles = |lane: Option<&Symbol>| {
         // A scattered store costs more than a gathered load.

@@ -29,8 +29,8 @@ pub(crate) fn sum_of_products(formula: &mut Formula, root: Id) -> Id {
     })
 }
 
-/// Makes constants contiguous along `lane`, and unrolls small windows.
-pub(super) fn for_lane(generator: &mut Generator, mut root: Id, lane: &Symbol) -> Id {
+/// Makes constants contiguous along `lane`.
+pub(crate) fn with_packed_constants(generator: &mut Generator, mut root: Id, lane: &Symbol) -> Id {
     for id in generator.formula.reach(&[root]) {
         let Some((_, offset)) = generator.linear_constant(id) else {
             continue;
@@ -61,6 +61,12 @@ pub(super) fn for_lane(generator: &mut Generator, mut root: Id, lane: &Symbol) -
                 .load(buffer, flatten_index(&index, &shape) * width + lane, dtype);
         root = generator.formula.replace(root, id, packed);
     }
+    root
+}
+
+/// The same, and unrolls small windows.
+pub(super) fn for_lane(generator: &mut Generator, root: Id, lane: &Symbol) -> Id {
+    let root = with_packed_constants(generator, root, lane);
     generator.formula.rewrite(root, &mut |formula, id, expr| {
         let dtype = formula.dtype(id);
         if let Expr::Reduce { monoid, axes, body } = &expr

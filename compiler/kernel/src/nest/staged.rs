@@ -44,7 +44,7 @@ impl Staged {
         let scanned = match action {
             Action::Write => None,
             Action::Scan { axis, .. } if axis == adjacent => Some(axis),
-            Action::Scan { .. } | Action::Scatter { .. } | Action::Sort { .. } => return None,
+            _ => return None,
         };
         let lanes = axes.iter().rev().filter(|&axis| Some(axis) != scanned);
         cheapest(lanes.filter_map(|lane| {

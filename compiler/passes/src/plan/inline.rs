@@ -27,6 +27,8 @@ pub(super) struct Inliner<'a> {
     labels: Vec<(Value, Arc<str>)>,
     known: FxHashMap<(Value, Vec<Dim>), Id>,
     anchor: Option<(Value, Id)>,
+    /// Set once it has read a padding that is not stored.
+    clip: Option<Action>,
 }
 
 /// Where a sum of `dtype` is kept.
@@ -55,6 +57,7 @@ impl<'a> Inliner<'a> {
             labels: Vec::new(),
             known: FxHashMap::default(),
             anchor: None,
+            clip: None,
         }
     }
 
@@ -157,7 +160,7 @@ impl<'a> Inliner<'a> {
                 kept,
             })
         } else {
-            None
+            self.clip.take()
         };
         let value = if action.is_none() && matches!(graph[root].op, Op::Sort { .. }) {
             self.formula.number(0.0, DType::I64)
@@ -322,6 +325,14 @@ impl<'a> Inliner<'a> {
                 self.value_with(node.operands[0], &source, &lookups)
             }
             Op::Contract => self.contract(value, index),
+            Op::Pad(_) => {
+                let source = node.operands[0];
+                let shape = self.analysis.graph.shape(source);
+                let (index, clip) =
+                    self.analysis.clipped[&value].apply(shape, &self.axes, index.to_vec());
+                self.clip = Some(clip);
+                self.value(source, &index)
+            }
             Op::Scan { .. } | Op::Sort { .. } => self.value(node.operands[0], index),
             Op::Pool { .. } | Op::Convolve(_) => unreachable!("windows are anchors"),
             Op::Parameter(_)
@@ -331,8 +342,7 @@ impl<'a> Inliner<'a> {
             | Op::View(_)
             | Op::Result(_)
             | Op::Read(_) => unreachable!("it is only read"),
-            Op::Pad(_)
-            | Op::Concat { .. }
+            Op::Concat { .. }
             | Op::Scatter { .. }
             | Op::If(_)
             | Op::Loop(_)

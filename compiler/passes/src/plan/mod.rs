@@ -1,6 +1,7 @@
 //! Turns a graph into a program: fuses it into kernels, lays tensors out, and plans memory.
 
 mod affinity;
+mod clipping;
 mod fused;
 mod fusion;
 mod inline;
@@ -13,10 +14,12 @@ mod signs;
 mod totals;
 mod uses;
 
-use tensorlift_graph::Graph;
+use rustc_hash::FxHashMap;
+use tensorlift_graph::{Graph, Value};
 use tensorlift_kernel::Precision;
 use tensorlift_loops::{ALIGNMENT, Program, StateSlot, Target};
 
+use self::clipping::Clipping;
 use self::fusion::Fusion;
 use self::layout::Layouts;
 use self::library::Library;
@@ -34,6 +37,8 @@ struct Analysis<'a> {
     uses: Uses,
     fusion: Fusion,
     layouts: Layouts,
+    /// The paddings that are not stored.
+    clipped: FxHashMap<Value, Clipping>,
 }
 
 /// Plans every entry point of `graph` for `target`.
@@ -50,10 +55,15 @@ pub fn plan_with(
     let graph = &*signs::match_all(graph, target);
     let graph = &*totals::split_all(graph);
     let uses = Uses::of(graph);
+    let layouts = Layouts::of(graph, &uses, target);
+    let clipped = clipping::find_all(graph, &uses, &layouts, target);
+    let mut fusion = Fusion::of(graph, &uses, target);
+    clipped.keys().for_each(|&pad| fusion.leave_out(pad));
     let analysis = Analysis {
         graph,
-        fusion: Fusion::of(graph, &uses, target),
-        layouts: Layouts::of(graph, &uses, target),
+        fusion,
+        layouts,
+        clipped,
         uses,
     };
     let mut state_bytes = 0;

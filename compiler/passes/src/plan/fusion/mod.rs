@@ -88,6 +88,11 @@ impl Fusion {
         grower.fusion
     }
 
+    /// Lets the one user of a padding read its operand instead.
+    pub fn leave_out(&mut self, pad: Value) {
+        self.stored[pad.index()] = false;
+    }
+
     /// Whether `value` is used, and lies in memory.
     pub fn is_stored(&self, value: Value) -> bool {
         self.stored[value.index()]

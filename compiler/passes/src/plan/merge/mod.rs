@@ -5,6 +5,7 @@
 
 mod in_place;
 mod map;
+mod recurrence;
 mod siblings;
 
 use std::ops::Range;
@@ -34,6 +35,7 @@ pub(super) fn finish(
     let mut kernels: Vec<Option<Fused>> = kernels.into_iter().map(Some).collect();
     in_place::drop_copies(&mut kernels, &outline);
     siblings::merge(&mut kernels, &outline, target);
+    recurrence::join_all(&mut draft.steps, &mut kernels, &outline, target);
 
     let mut used = outline.seen_elsewhere;
     for &buffer in kernels.iter().flatten().flat_map(|fused| &fused.buffers) {
