@@ -6,6 +6,7 @@ mod memory;
 mod merging;
 mod recurrences;
 mod schedules;
+mod weaving;
 mod windows;
 
 use std::fmt::Write;
@@ -22,8 +23,7 @@ const EXTENTS: [i64; 4] = [1, 7, 33, 70];
 #[track_caller]
 fn check(text: &str, expected: Expect) {
     let graph = parse(text);
-    let simplified = tensorlift_passes::simplify(&graph);
-    let program = tensorlift_passes::plan(&simplified, &Target::baseline(Cpu::X86V4)).unwrap();
+    let program = plan(&graph);
     let mut outline = String::new();
     write_steps(&mut outline, &program, &program.procedures[0].steps, "");
     expected.assert_eq(&outline);
@@ -35,6 +35,11 @@ fn check(text: &str, expected: Expect) {
         input_sets.dedup();
     }
     assert_agrees(&graph, &input_sets);
+}
+
+fn plan(graph: &Graph) -> Program {
+    let simplified = tensorlift_passes::simplify(graph);
+    tensorlift_passes::plan(&simplified, &Target::baseline(Cpu::X86V4)).unwrap()
 }
 
 #[track_caller]

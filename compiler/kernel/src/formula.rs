@@ -400,7 +400,23 @@ impl Formula {
             if let Some(at) = expr.position_mut() {
                 at.value = at.value.with(axis, value);
             }
-            formula.add(expr, formula.dtype(id))
+            (formula.settled_choice(&expr)).unwrap_or_else(|| formula.add(expr, formula.dtype(id)))
         })
+    }
+
+    /// The operand that `expr` selects, if it asks whether a constant index is a certain one.
+    fn settled_choice(&self, expr: &Expr) -> Option<Id> {
+        let Expr::Map(Scalar::Select, operands) = expr else {
+            return None;
+        };
+        let Expr::Map(Scalar::Equal, sides) = &self[operands[0]] else {
+            return None;
+        };
+        let (Expr::Index(at), &Expr::Constant(bits)) = (&self[sides[0]], &self[sides[1]]) else {
+            return None;
+        };
+        let index = u16::try_from(at.value.as_constant()?).ok()?;
+        (self.dtype(sides[0]) == DType::I32)
+            .then(|| operands[if bits == u64::from(index) { 1 } else { 2 }])
     }
 }

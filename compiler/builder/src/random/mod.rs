@@ -7,6 +7,7 @@ mod threefry;
 use tensorlift_graph::{Array, DType, Dim, Op};
 
 use crate::error::{ensure, invalid};
+use crate::ops::source::index_dtype;
 use crate::{Builder, Error, Ints, Operand, Result, Tensor, Variable};
 
 /// The variable of the graph's own generator: Philox's three words, and a fourth that asks for a seed from entropy.
@@ -339,6 +340,21 @@ fn box_muller<'g>(uniform: Tensor<'g>, angle: Tensor<'g>) -> [Tensor<'g>; 2] {
 }
 
 impl<'g> Stream<'g> {
+    /// The numbers below `count`, in one word each if they fit.
+    fn offsets(&self, count: &Dim) -> Tensor<'g> {
+        let dtype = match index_dtype(count) {
+            DType::I32 => DType::U32,
+            _ => DType::U64,
+        };
+        self.key.builder().iota(count, dtype)
+    }
+
+    /// The `u32` words of the counter plus each of the unsigned `offsets`.
+    fn counter_words(&self, offsets: Tensor<'g>) -> Vec<Tensor<'g>> {
+        let words: Vec<Tensor<'g>> = self.counter.iter().copied().flat_map(split_words).collect();
+        add_with_carry(&words, &split_words(offsets))
+    }
+
     /// A `u64` scalar for the counter to advance by.
     fn count(&self, count: Dim) -> Tensor<'g> {
         self.key.builder().constant_as(count, DType::U64)

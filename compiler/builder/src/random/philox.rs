@@ -4,10 +4,7 @@ use std::f64::consts::TAU;
 
 use tensorlift_graph::{DType, Dim, Scalar};
 
-use super::{
-    Distribution, Stream, add_with_carry, box_muller, join_words, split_words, unit_fraction,
-};
-use crate::ops::source::index_dtype;
+use super::{Distribution, Stream, box_muller, join_words, split_words, unit_fraction};
 use crate::{Result, Step, Tensor};
 
 const MULTIPLIERS: [u32; 2] = [0xD251_1F53, 0xCD9E_8D57];
@@ -15,16 +12,7 @@ const KEY_STEPS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
 
 /// The four words of the block at each of the unsigned `offsets` from the counter.
 pub(super) fn blocks<'g>(stream: &Stream<'g>, offsets: Tensor<'g>) -> [Tensor<'g>; 4] {
-    let counter: Vec<Tensor<'g>> = stream
-        .counter
-        .iter()
-        .copied()
-        .flat_map(split_words)
-        .collect();
-    let (counter, key) = (
-        add_with_carry(&counter, &split_words(offsets)),
-        split_words(stream.key),
-    );
+    let (counter, key) = (stream.counter_words(offsets), split_words(stream.key));
     let multipliers =
         MULTIPLIERS.map(|multiplier| offsets.builder().constant_as(multiplier, DType::U32));
     (0..10).fold(
@@ -126,7 +114,7 @@ pub(super) fn sample<'g>(
     let (builder, count) = (stream.key.builder(), shape.iter().product::<Dim>());
     let per_block = if dtype.size() == 8 { 2 } else { 4 };
     let length = count.ceil_div(per_block);
-    let offsets = builder.iota(&length, super::expect_words(index_dtype(&length))?);
+    let offsets = stream.offsets(&length);
     let columns = match distribution {
         Distribution::Bits if per_block == 4 => blocks(stream, offsets).to_vec(),
         Distribution::Bits => blocks(stream, offsets)

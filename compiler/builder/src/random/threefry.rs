@@ -16,7 +16,7 @@ const WITHIN_TWO: f64 = 0.954_499_736_103_641_6;
 
 /// The two words of each of the next `count` blocks.
 fn blocks<'g>(stream: &Stream<'g>, count: &Dim) -> [Tensor<'g>; 2] {
-    let counter = split_words(stream.key.builder().iota(count, DType::U64) + stream.counter[0]);
+    let counter = stream.counter_words(stream.offsets(count));
     let mut key = split_words(stream.key);
     key.push(key[0].bitwise_xor(key[1]).bitwise_xor(0x1BD1_1BDA));
     (1..=5).fold(

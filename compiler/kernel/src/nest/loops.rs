@@ -11,6 +11,9 @@ use crate::cost::volume;
 use crate::generator::{Generator, Span};
 use crate::{Action, Store, estimate};
 
+/// From this many cycles on, the processor no longer overlaps one step of a loop with the next.
+const LONG_CHAIN_CYCLES: f64 = 24.0;
+
 /// Loops that store an expression. Other schedules use them too, to pack and unpack their tiles.
 pub(crate) struct Nest {
     store: Store,
@@ -36,7 +39,10 @@ impl Nest {
             .as_ref()
             .filter(|_| action == Action::Write)
             .and_then(|lane| Jam::choose(generator, axes, &store, lane));
-        let vectors = if jam.is_some() {
+        // Woven copies may all wait for one long chain, which only more vectors can hide.
+        let is_long = generator.formula.arithmetic_cycles(store.value) >= LONG_CHAIN_CYCLES;
+        let waits = |jam: &Jam| jam.sharing == Sharing::Woven && is_long;
+        let vectors = if !jam.as_ref().is_none_or(waits) {
             1
         } else {
             generator.interleaving(store.value)

@@ -57,7 +57,7 @@ pub fn plan_with(
     let uses = Uses::of(graph);
     let layouts = Layouts::of(graph, &uses, target);
     let clipped = clipping::find_all(graph, &uses, &layouts, target);
-    let mut fusion = Fusion::of(graph, &uses, target);
+    let mut fusion = Fusion::of(graph, &uses, &layouts, target);
     clipped.keys().for_each(|&pad| fusion.leave_out(pad));
     let analysis = Analysis {
         graph,

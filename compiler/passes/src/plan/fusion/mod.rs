@@ -3,6 +3,7 @@
 mod attention;
 mod epilogue;
 mod path;
+mod weave;
 
 use rustc_hash::FxHashMap;
 use tensorlift_graph::{Dim, Graph, Movement, Op, Value};
@@ -11,10 +12,14 @@ use tensorlift_loops::Target;
 pub(super) use self::attention::Attention;
 pub(super) use self::epilogue::Anchor;
 use self::path::{Path, Paths, Rows};
+use super::layout::Layouts;
 use super::uses::Uses;
 
 /// The most nodes that a kernel inlines.
 const KERNEL_NODES: usize = 96;
+
+/// The same for a kernel that weaves. What does not fit is cut off for each column apart.
+const WEAVING_NODES: usize = 256;
 
 pub(super) struct Fusion {
     stored: Vec<bool>,
@@ -22,6 +27,8 @@ pub(super) struct Fusion {
     pub anchors: FxHashMap<Value, Anchor>,
     /// By the product of weights and values.
     pub attentions: FxHashMap<Value, Attention>,
+    /// How many columns a stored value's kernel weaves, if it does.
+    weaves: FxHashMap<Value, usize>,
 }
 
 /// What a value's users need of it.
@@ -47,6 +54,7 @@ struct Group {
 struct Grower<'a> {
     graph: &'a Graph,
     uses: &'a Uses,
+    layouts: &'a Layouts,
     fusion: Fusion,
     /// For each node in an anchor's kernel, that kernel's root.
     claims: Vec<Option<Value>>,
@@ -59,7 +67,7 @@ struct Grower<'a> {
 }
 
 impl Fusion {
-    pub fn of(graph: &Graph, uses: &Uses, target: &Target) -> Fusion {
+    pub fn of(graph: &Graph, uses: &Uses, layouts: &Layouts, target: &Target) -> Fusion {
         let count = graph.values().len();
         let mut claims = vec![None; count];
         let mut anchors = epilogue::grow_all(graph, uses, &mut claims);
@@ -67,10 +75,12 @@ impl Fusion {
         let mut grower = Grower {
             graph,
             uses,
+            layouts,
             fusion: Fusion {
                 stored: vec![false; count],
                 anchors,
                 attentions,
+                weaves: FxHashMap::default(),
             },
             claims,
             statistics: Vec::with_capacity(count),
@@ -96,6 +106,11 @@ impl Fusion {
     /// Whether `value` is used, and lies in memory.
     pub fn is_stored(&self, value: Value) -> bool {
         self.stored[value.index()]
+    }
+
+    /// Whether the kernel of the stored `value` computes the columns of a concatenation together.
+    pub fn weaves(&self, value: Value) -> bool {
+        self.weaves.contains_key(&value)
     }
 }
 
@@ -161,6 +176,9 @@ impl Grower<'_> {
             self.fusion.stored[value.index()] = true;
             (value, Path::ROOT)
         });
+        if let Some(columns) = weave::columns(self.graph, self.layouts, value) {
+            self.fusion.weaves.insert(root, columns);
+        }
         for (position, &operand) in node.operands.iter().enumerate() {
             let path = self.operand_path(value, root, path, position);
             self.demand(
@@ -184,10 +202,13 @@ impl Grower<'_> {
             return None;
         };
         let (node, group) = (&self.graph[value], self.groups.entry(root).or_default());
-        if self.uses.region(root) != self.uses.region(value) || group.nodes >= KERNEL_NODES {
+        let woven = self.fusion.weaves.get(&root).copied();
+        let most = woven.map_or(KERNEL_NODES, |_| WEAVING_NODES);
+        if self.uses.region(root) != self.uses.region(value) || group.nodes >= most {
             return None;
         }
         let folds_rows = !self.fusion.anchors.contains_key(&root)
+            && woven.is_none()
             && !matches!(self.graph[root].op, Op::Scan { .. } | Op::Sort { .. });
         let statistic = self.statistics[value.index()]
             .as_ref()
@@ -199,6 +220,15 @@ impl Grower<'_> {
             let fits = computed_once
                 && self.paths.reads_once(rows.0)
                 && *group.rows.get_or_insert(rows.clone()) == rows;
+            fits.then_some(())?;
+        } else if let Some(columns) = weave::columns(self.graph, self.layouts, value) {
+            // Otherwise each element would compute all the columns, and keep one.
+            let fits = matches!(self.graph[root].op, Op::Map(_))
+                && !self.fusion.anchors.contains_key(&root)
+                && group.rows.is_none()
+                && woven.is_none_or(|others| others == columns)
+                && self.paths.only_reshapes(path)
+                && weave::holds_rows(self.graph, self.layouts, root, columns);
             fits.then_some(())?;
         } else {
             (computed_once && matches!(node.op, Op::Map(_) | Op::Gather { .. })).then_some(())?;
@@ -244,11 +274,9 @@ impl Grower<'_> {
                 let is_weights = position == 0 && self.fusion.attentions.contains_key(&value);
                 (expands || is_weights).then(|| self.paths.irregular(path, value))
             }
-            Op::Pad(_)
-            | Op::Concat { .. }
-            | Op::Pool { .. }
-            | Op::Convolve(_)
-            | Op::Scatter { .. } => None,
+            Op::Concat { .. } => weave::columns(self.graph, self.layouts, value)
+                .map(|_| self.paths.irregular(path, value)),
+            Op::Pad(_) | Op::Pool { .. } | Op::Convolve(_) | Op::Scatter { .. } => None,
             Op::If(_) | Op::Loop(_) | Op::Result(_) | Op::Write(_) | Op::Check(_) | Op::Bind(_) => {
                 None
             }

@@ -157,6 +157,13 @@ impl Paths {
         self.link(path).is_none_or(|link| link.repeats == 0)
     }
 
+    /// Whether `path` keeps each element's row-major position.
+    pub fn only_reshapes(&self, path: Path) -> bool {
+        self.link(path).is_none_or(|link| {
+            link.parent == Path::ROOT && matches!(link.step, Step::Reshape { .. })
+        })
+    }
+
     /// Whether `path` repeats elements only along `rows`, where the kernel's loops can compute them once.
     pub fn repeats_along(&self, path: Path, rows: &Rows) -> bool {
         self.link(path).is_some_and(|link| match &link.step {

@@ -198,6 +198,9 @@ impl<'a> Lowering<'a> {
             | Op::Sort { .. } => {
                 self.launch(self.inliner().kernel(value, &self.location(value)));
             }
+            Op::Concat { .. } if self.analysis.fusion.weaves(value) => {
+                self.launch(self.inliner().kernel(value, &self.location(value)));
+            }
             Op::Concat { .. } => self
                 .pieces(value)
                 .iter()

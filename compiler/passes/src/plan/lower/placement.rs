@@ -119,6 +119,9 @@ impl Lowering<'_> {
         let Op::Concat { axis } = node.op else {
             return Vec::new();
         };
+        if self.analysis.fusion.weaves(value) {
+            return Vec::new();
+        }
         let mut start = vec![Dim::ZERO; node.ty.rank()];
         let next = |&piece: &Value| {
             let located = shifted(piece, &start);
@@ -190,6 +193,7 @@ impl Lowering<'_> {
             .rfind(|&axis| shape[axis] != 1);
         // A loop nest transposes as it goes; a register tile cannot.
         let transposes = !fusion.anchors.contains_key(&value)
+            && !fusion.weaves(value)
             && uses.users(value).len() <= 1
             && matches!(graph[value].op, Op::Map(_));
         transposes || innermost.is_none_or(|axis| strides[axis] == 1)

@@ -57,7 +57,8 @@ impl Map {
         let over = |shape: Vec<Dim>| {
             let mut map = Map::new(shape);
             let stores = std::slice::from_ref(store);
-            map.append(formula, &axes, stores, &|buffer| fused.buffers[buffer])?;
+            map.stores = map.extended(formula, &axes, stores, &|own| fused.buffers[own])?;
+            (map.loads, map.expressions) = map.needs(&map.stores);
             map.labels = fused.labels.clone();
             Some(map)
         };
@@ -87,34 +88,58 @@ impl Map {
         other.streams().any(|buffer| own.contains(&buffer))
     }
 
-    /// One map that does the work of both, which have equally many elements.
-    pub fn followed_by(&self, later: &Map, most_stores: usize) -> Option<Map> {
-        let fits = self.expressions + later.expressions <= MOST_EXPRESSIONS
-            && self.stores.len() + later.stores.len() <= most_stores;
-        fits.then_some(())?;
-        let finer = std::cmp::max_by_key(later, self, |map| map.axes.len());
-        let mut both = Map::new(finer.axes.iter().map(extent));
-        for part in [self, later] {
-            both.append(&part.formula, &part.axes, &part.stores, &|buffer| buffer)?;
-            for label in &part.labels {
-                if !both.labels.contains(label) {
-                    both.labels.push(label.clone());
-                }
+    /// Takes on the work of `later`, which has equally many elements, or else stays as it is.
+    ///
+    /// It drops the stores that nothing reads, and may be left with at most `most_stores`.
+    pub fn absorb(
+        &mut self,
+        later: &Map,
+        most_stores: usize,
+        read_elsewhere: &dyn Fn(usize) -> bool,
+    ) -> Option<()> {
+        (self.expressions + later.expressions <= MOST_EXPRESSIONS).then_some(())?;
+        if later.axes.len() > self.axes.len() {
+            let mut finer = Map::new(later.axes.iter().map(extent));
+            finer.absorb(self, usize::MAX, &|_| true)?;
+            finer.absorb(later, most_stores, read_elsewhere)?;
+            *self = finer;
+            return Some(());
+        }
+        let mut stores = self.extended(&later.formula, &later.axes, &later.stores, &|own| own)?;
+        let (loads, _) = self.needs(&stores);
+        let is_read = |buffer| read_elsewhere(buffer) || loads.iter().any(|load| load.0 == buffer);
+        stores.retain(|store| is_read(store.buffer));
+        (stores.len() <= most_stores).then_some(())?;
+        ((self.loads, self.expressions), self.stores) = (self.needs(&stores), stores);
+        for label in &later.labels {
+            if !self.labels.contains(label) {
+                self.labels.push(label.clone());
             }
         }
-        Some(both)
+        Some(())
     }
 
-    /// Adds stores over other `axes`, which come after those that it has.
+    /// The loads that `stores` need, and how many expressions in all.
+    fn needs(&self, stores: &[Store]) -> (Vec<(usize, Dim)>, usize) {
+        let values: Vec<_> = stores.iter().map(|store| store.value).collect();
+        let needed = self.formula.reach(&values);
+        let load = |&id| match &self.formula[id] {
+            Expr::Load { buffer, at } => Some((*buffer, at.value.clone())),
+            _ => None,
+        };
+        (needed.iter().filter_map(load).collect(), needed.len())
+    }
+
+    /// Its own stores, followed by `stores` over other `axes`.
     ///
     /// Fails if an index would depend on another, or if an address does not suit the innermost axis.
-    fn append(
+    fn extended(
         &mut self,
         formula: &Formula,
         axes: &[Symbol],
         stores: &[Store],
         renumber: &dyn Fn(usize) -> usize,
-    ) -> Option<()> {
+    ) -> Option<Vec<Store>> {
         let index = index_along(&self.axes, axes);
         let moved = |at: &Position| {
             let position = |symbol: &Symbol| axes.iter().position(|axis| axis == symbol);
@@ -169,27 +194,12 @@ impl Map {
             let replaces = |new: &Store| new.buffer == old.buffer && new.at == old.at;
             added.iter().any(replaces)
         };
-        self.stores.retain(|old| !is_replaced(old));
-        self.stores.append(&mut added);
-
-        let values: Vec<_> = self.stores.iter().map(|store| store.value).collect();
-        let needed = self.formula.reach(&values);
-        let load = |&id| match &self.formula[id] {
-            Expr::Load { buffer, at } => Some((*buffer, at.value.clone())),
-            _ => None,
-        };
-        self.loads = needed.iter().filter_map(load).collect();
-        self.expressions = needed.len();
-        Some(())
+        let kept = self.stores.iter().filter(|old| !is_replaced(old));
+        Some(kept.chain(&added).cloned().collect())
     }
 
-    /// The kernel that makes the stores to the buffers that are needed, if there are any.
-    pub fn finish(
-        mut self,
-        is_needed: &dyn Fn(usize) -> bool,
-        is_constant: &dyn Fn(usize) -> bool,
-    ) -> Option<Fused> {
-        self.stores.retain(|store| is_needed(store.buffer));
+    /// Its kernel, unless it stores nothing.
+    pub fn finish(mut self, is_constant: &dyn Fn(usize) -> bool) -> Option<Fused> {
         (!self.stores.is_empty()).then_some(())?;
         // Buffers are numbered by first use, so that equal kernels share their code.
         let mut buffers = Vec::new();

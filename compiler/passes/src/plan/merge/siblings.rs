@@ -3,7 +3,6 @@
 use std::cell::OnceCell;
 
 use tensorlift_graph::Dim;
-use tensorlift_kernel::estimate;
 use tensorlift_loops::Target;
 
 use super::Outline;
@@ -57,54 +56,55 @@ impl Group {
 
 struct Merger<'a> {
     kernels: &'a mut [Option<Fused>],
+    outline: &'a Outline<'a>,
+    /// How often each buffer is among the reads of all groups.
+    readers: Vec<usize>,
     lanes: usize,
 }
 
 pub(super) fn merge(kernels: &mut [Option<Fused>], outline: &Outline, target: &Target) {
+    let group = |number: usize| Some(Group::of(number, kernels[number].as_ref()?));
+    let runs: Vec<Vec<Group>> = (outline.runs.iter())
+        .map(|run| run.clone().filter_map(group).collect())
+        .collect();
     let mut merger = Merger {
         kernels,
+        outline,
+        readers: vec![0; outline.buffers.len()],
         lanes: target.lanes(),
     };
-    let mut groups = Vec::new();
-    for run in &outline.runs {
-        let mut in_run = Vec::new();
-        for number in run.clone() {
-            let Some(fused) = &merger.kernels[number] else {
-                continue;
-            };
-            in_run.push(Group::of(number, fused));
-            // What a group gained may relate it to a still earlier one.
-            let mut position = in_run.len() - 1;
-            while let Some(earlier) = merger.merge_upward(&mut in_run, position) {
-                position = earlier;
-            }
-        }
-        groups.append(&mut in_run);
+    for &buffer in runs.iter().flatten().flat_map(|group| &group.reads) {
+        merger.readers[buffer] += 1;
     }
-
-    let mut is_read = vec![false; outline.buffers.len()];
-    for &buffer in groups.iter().flat_map(|group| &group.reads) {
-        is_read[buffer] = true;
-    }
-    let is_needed = |buffer: usize| is_read[buffer] || !outline.is_private(buffer);
-    let is_constant =
-        |buffer: usize| matches!(outline.buffers[buffer].storage, Storage::Constant(_));
-    for group in groups.into_iter().filter(|group| group.is_merged) {
-        let map = group.map.into_inner().flatten();
-        kernels[group.number] = map.and_then(|map| map.finish(&is_needed, &is_constant));
-    }
+    runs.into_iter().for_each(|run| merger.merge_run(run));
 }
 
 impl Merger<'_> {
+    fn merge_run(&mut self, run: Vec<Group>) {
+        let mut groups = Vec::new();
+        for group in run {
+            let mut position = groups.len();
+            groups.push(group);
+            // What a group gained may relate it to a still earlier one.
+            while let Some(earlier) = self.merge_upward(&mut groups, position) {
+                position = earlier;
+            }
+        }
+        let is_constant =
+            |buffer: usize| matches!(self.outline.buffers[buffer].storage, Storage::Constant(_));
+        for group in groups.into_iter().filter(|group| group.is_merged) {
+            let map = group.map.into_inner().flatten();
+            self.kernels[group.number] = map.and_then(|map| map.finish(&is_constant));
+        }
+    }
+
     /// Merges the group at `position` into an earlier one, and gives that one's position.
     fn merge_upward(&mut self, groups: &mut Vec<Group>, position: usize) -> Option<usize> {
-        let later = &groups[position];
-        for (found, earlier) in groups[..position].iter().enumerate().rev().take(REACH) {
-            if let Some(map) = self.merged(earlier, later) {
+        let (before, rest) = groups.split_at_mut(position);
+        let later = &rest[0];
+        for (found, earlier) in before.iter_mut().enumerate().rev().take(REACH) {
+            if self.absorb(earlier, later).is_some() {
                 self.kernels[groups.remove(position).number] = None;
-                let group = &mut groups[found];
-                (group.reads, group.writes) = (map.reads(), map.writes());
-                (group.map, group.is_merged) = (Some(map).into(), true);
                 return Some(found);
             } else if earlier.changes(later) || later.changes(earlier) {
                 break;
@@ -113,14 +113,28 @@ impl Merger<'_> {
         None
     }
 
-    fn merged(&self, earlier: &Group, later: &Group) -> Option<Map> {
+    fn absorb(&mut self, earlier: &mut Group, later: &Group) -> Option<()> {
         (earlier.volume == later.volume).then_some(())?;
-        let is_small = estimate(&later.volume) <= (FEW_VECTORS * self.lanes) as f64
-            && later.volume.as_constant().is_some();
-        let (second, first) = (self.map(later)?, self.map(earlier)?);
-        (is_small || first.shares_stream(second)).then_some(())?;
+        let few = FEW_VECTORS * self.lanes;
+        let is_small = later.volume.as_usize().is_some_and(|volume| volume <= few);
+        let second = self.map(later)?;
+        (self.map(earlier)?.shares_stream(second) || is_small).then_some(())?;
+
+        let old_reads = [&earlier.reads[..], &later.reads].concat();
+        let read_elsewhere = |buffer: usize| {
+            let own = old_reads.iter().filter(|&&read| read == buffer).count();
+            self.readers[buffer] > own || !self.outline.is_private(buffer)
+        };
         let most = if is_small { MOST_STORES } else { MOST_STREAMS };
-        first.followed_by(second, most)
+        let map = earlier.map.get_mut()?.as_mut()?;
+        map.absorb(second, most, &read_elsewhere)?;
+        (earlier.reads, earlier.writes, earlier.is_merged) = (map.reads(), map.writes(), true);
+        old_reads.iter().for_each(|&read| self.readers[read] -= 1);
+        earlier
+            .reads
+            .iter()
+            .for_each(|&read| self.readers[read] += 1);
+        Some(())
     }
 
     fn map<'g>(&self, group: &'g Group) -> Option<&'g Map> {

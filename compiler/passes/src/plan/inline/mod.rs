@@ -1,12 +1,12 @@
 //! Writes a stored value as a formula over the stored values that it is computed from.
 
+mod folds;
+
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tensorlift_graph::{
-    Array, Convolution, DType, Dim, Monoid, Op, Scalar, Symbol, Value, Window, flatten_index,
-};
-use tensorlift_kernel::{Action, Expr, Formula, Id, Kernel, Position, Store, extent};
+use tensorlift_graph::{Array, DType, Dim, Monoid, Op, Scalar, Symbol, Value, flatten_index};
+use tensorlift_kernel::{Action, Expr, Formula, Id, Kernel, Position, Store};
 
 use super::Analysis;
 use super::fused::Fused;
@@ -29,15 +29,6 @@ pub(super) struct Inliner<'a> {
     anchor: Option<(Value, Id)>,
     /// Set once it has read a padding that is not stored.
     clip: Option<Action>,
-}
-
-/// Where a sum of `dtype` is kept.
-fn accumulator(dtype: DType) -> DType {
-    if dtype.is_float() && dtype.size() < 4 {
-        DType::F32
-    } else {
-        dtype
-    }
 }
 
 fn uniform_bits(array: &Array) -> Option<u64> {
@@ -237,7 +228,11 @@ impl<'a> Inliner<'a> {
                 .formula
                 .add(Expr::Index(position(index[0].clone())), dtype);
         } else if let Op::Dims { ty, values } = op {
-            return self.choose(position(flatten_index(&index, &ty.shape)), values, dtype);
+            let at = position(flatten_index(&index, &ty.shape));
+            return self.choose(at, values.len(), dtype, &|this, position| {
+                let element = Expr::Index(values[position].clone().into());
+                this.formula.add(element, dtype)
+            });
         } else if let Op::Constant(array) = op
             && let Some(bits) = uniform_bits(array)
         {
@@ -260,34 +255,29 @@ impl<'a> Inliner<'a> {
         id
     }
 
-    /// `values[at]`.
-    fn choose(&mut self, at: Position, values: &[Dim], dtype: DType) -> Id {
-        let element = |formula: &mut Formula, value: &Dim| {
-            formula.add(Expr::Index(value.clone().into()), dtype)
-        };
-        if let Some(value) = at
-            .value
-            .as_usize()
-            .and_then(|position| values.get(position))
-        {
-            return element(&mut self.formula, value);
+    /// Of `count` elements, the one at a position.
+    fn choose(
+        &mut self,
+        at: Position,
+        count: usize,
+        dtype: DType,
+        element: &dyn Fn(&mut Self, usize) -> Id,
+    ) -> Id {
+        if let Some(position) = at.value.as_usize().filter(|&position| position < count) {
+            return element(self, position);
         }
-        let (at, zero) = (
-            self.formula.add(Expr::Index(at), DType::I32),
-            self.formula.number(0.0, dtype),
-        );
-        values
-            .iter()
-            .enumerate()
-            .fold(zero, |otherwise, (position, value)| {
-                let (position, value) = (
-                    self.formula.number(position as f64, DType::I32),
-                    element(&mut self.formula, value),
-                );
-                let chosen = self.formula.map(Scalar::Equal, &[at, position]);
-                self.formula
-                    .map(Scalar::Select, &[chosen, value, otherwise])
-            })
+        let at = self.formula.add(Expr::Index(at), DType::I32);
+        let first = match count {
+            0 => self.formula.number(0.0, dtype),
+            _ => element(self, 0),
+        };
+        (1..count).fold(first, |otherwise, position| {
+            let value = element(self, position);
+            let position = self.formula.number(position as f64, DType::I32);
+            let chosen = self.formula.map(Scalar::Equal, &[at, position]);
+            self.formula
+                .map(Scalar::Select, &[chosen, value, otherwise])
+        })
     }
 
     fn compute(&mut self, value: Value, index: &[Dim]) -> Id {
@@ -324,6 +314,12 @@ impl<'a> Inliner<'a> {
                     self.look_up(node.operands[0], *axis, &node.operands[1..], index, true);
                 self.value_with(node.operands[0], &source, &lookups)
             }
+            Op::Concat { axis } => {
+                let mut within = index.to_vec();
+                let column = std::mem::take(&mut within[*axis]);
+                let element = |this: &mut Self, column| this.value(node.operands[column], &within);
+                self.choose(column.into(), node.operands.len(), node.ty.dtype, &element)
+            }
             Op::Contract => self.contract(value, index),
             Op::Pad(_) => {
                 let source = node.operands[0];
@@ -342,8 +338,7 @@ impl<'a> Inliner<'a> {
             | Op::View(_)
             | Op::Result(_)
             | Op::Read(_) => unreachable!("it is only read"),
-            Op::Concat { .. }
-            | Op::Scatter { .. }
+            Op::Scatter { .. }
             | Op::If(_)
             | Op::Loop(_)
             | Op::Write(_)
@@ -387,173 +382,5 @@ impl<'a> Inliner<'a> {
         }
         source.extend_from_slice(after);
         (source, lookups)
-    }
-
-    fn fold(&mut self, monoid: Monoid, axes: Vec<Symbol>, source: Value, index: &[Dim]) -> Id {
-        let dtype = self.analysis.graph.dtype(source);
-        if axes.iter().any(|axis| extent(axis) == 0) {
-            return self
-                .formula
-                .add(Expr::Constant(monoid.identity(dtype)), dtype);
-        }
-        let term = self.value(source, index);
-        if axes.is_empty() {
-            return term;
-        }
-        let body = self.formula.cast(term, accumulator(dtype));
-        let total = self
-            .formula
-            .add(Expr::Reduce { monoid, axes, body }, accumulator(dtype));
-        self.formula.cast(total, dtype)
-    }
-
-    fn reduce(&mut self, monoid: Monoid, reduced: &[usize], source: Value, index: &[Dim]) -> Id {
-        let shape = self.analysis.graph.shape(source);
-        let reduced: Vec<usize> = reduced
-            .iter()
-            .copied()
-            .filter(|&axis| shape[axis] != 1)
-            .collect();
-        if reduced.is_empty() {
-            return self.value(source, index);
-        }
-        // Folding the kernel's own axes along a row lets the loops over it share expressions.
-        let mut spare: Vec<Symbol> = self
-            .axes
-            .iter()
-            .filter(|axis| !index.iter().any(|position| position.mentions(axis)))
-            .cloned()
-            .collect();
-        let mut row_axis =
-            |&axis: &usize| match spare.iter().position(|own| extent(own) == shape[axis]) {
-                Some(position) => spare.remove(position),
-                None => self.formula.axis(&shape[axis]),
-            };
-        let axes = self
-            .row_axes
-            .get_or_insert_with(|| reduced.iter().map(&mut row_axis).collect())
-            .clone();
-        let mut index = index.to_vec();
-        reduced
-            .iter()
-            .zip(&axes)
-            .for_each(|(&axis, symbol)| index[axis] = symbol.into());
-        self.fold(monoid, axes, source, &index)
-    }
-
-    /// Makes the kernel run over an anchor's elements. Gives their index and their value.
-    fn anchor(&mut self, value: Value) -> (Vec<Dim>, Id) {
-        self.label(value);
-        let node = &self.analysis.graph[value];
-        if let Op::Convolve(convolution) = &node.op {
-            return self.convolve(value, convolution);
-        }
-        let index = self.iterate(&node.ty.shape);
-        let Op::Pool { monoid, windows } = &node.op else {
-            return (index.clone(), self.contract(value, &index));
-        };
-        let mut axes = Vec::new();
-        let (source, _) = self.slide(windows, &index, &mut axes);
-        (index, self.fold(*monoid, axes, node.operands[0], &source))
-    }
-
-    /// The position that each window reads, and its tap.
-    fn slide(
-        &mut self,
-        windows: &[Window],
-        index: &[Dim],
-        axes: &mut Vec<Symbol>,
-    ) -> (Vec<Dim>, Vec<Dim>) {
-        let sizes: Vec<Dim> = windows.iter().map(|window| window.size.clone()).collect();
-        let taps = Self::new_index(&mut self.formula, &sizes, axes);
-        let source = windows
-            .iter()
-            .zip(index)
-            .zip(&taps)
-            .map(|((window, position), tap)| position * window.stride + tap * window.dilation);
-        (source.collect(), taps)
-    }
-
-    fn convolve(&mut self, value: Value, convolution: &Convolution) -> (Vec<Dim>, Id) {
-        let graph = self.analysis.graph;
-        let (shape, filter) = (graph.shape(value), graph.shape(graph[value].operands[1]));
-        let per_group = filter[0].floor_div(convolution.groups);
-        let grouped = self.iterate(
-            &[
-                &[
-                    shape[0].clone(),
-                    convolution.groups.into(),
-                    per_group.clone(),
-                ],
-                &shape[2..],
-            ]
-            .concat(),
-        );
-        let [batch, group, within, spatial @ ..] = &grouped[..] else {
-            unreachable!("three axes were added")
-        };
-        let mut axes = Vec::new();
-        let channel = Self::new_index(&mut self.formula, &filter[1..2], &mut axes).remove(0);
-        let (positions, taps) = self.slide(&convolution.windows(filter), spatial, &mut axes);
-        let output = group * per_group + within;
-        let data_index = [
-            &[batch.clone(), group * &filter[1] + &channel],
-            &positions[..],
-        ]
-        .concat();
-        let id = self.sum_products(
-            value,
-            axes,
-            [
-                &data_index,
-                &[&[output.clone(), channel], &taps[..]].concat(),
-            ],
-        );
-        ([&[batch.clone(), output], spatial].concat(), id)
-    }
-
-    fn contract(&mut self, value: Value, index: &[Dim]) -> Id {
-        let graph = self.analysis.graph;
-        let right = graph[value].operands[1];
-        let batch = graph.ty(right).rank() - 2;
-        let (column, outer) = index.split_last().expect("a product has columns");
-        let depth = &graph.shape(right)[batch];
-        let attention = self.analysis.fusion.attentions.get(&value);
-        let axes: Vec<Symbol> = (*depth != 1 || attention.is_some())
-            .then(|| self.formula.axis(depth))
-            .into_iter()
-            .collect();
-        let step = axes.first().map_or(Dim::ZERO, Dim::from);
-        let (left_index, right_index) = (
-            [outer, std::slice::from_ref(&step)].concat(),
-            [&outer[..batch], &[step, column.clone()]].concat(),
-        );
-        let Some(attention) = attention else {
-            return self.sum_products(value, axes, [&left_index, &right_index]);
-        };
-        self.label(graph[value].operands[0]);
-        let (scores, values) = (
-            self.value(attention.scores, &left_index),
-            self.value(right, &right_index),
-        );
-        self.formula.add(
-            Expr::Attend {
-                key: axes[0].clone(),
-                scores,
-                values,
-                guarded: attention.guarded,
-            },
-            DType::F32,
-        )
-    }
-
-    fn sum_products(&mut self, value: Value, axes: Vec<Symbol>, indices: [&[Dim]; 2]) -> Id {
-        let node = &self.analysis.graph[value];
-        let [left, right] = [0, 1].map(|side| self.value(node.operands[side], indices[side]));
-        let sum = self.formula.add(
-            Expr::Contract { axes, left, right },
-            accumulator(node.ty.dtype),
-        );
-        self.formula.cast(sum, node.ty.dtype)
     }
 }

@@ -1,0 +1,78 @@
+//! Columns that are computed together and interleaved, as the words of random blocks are.
+
+use expect_test::expect;
+use tensorlift::DType;
+use tensorlift::builder::Builder;
+use tensorlift_loops::Step;
+
+use crate::{assert_agrees, check, inputs, plan};
+
+#[test]
+fn columns_share_a_kernel_with_the_map_that_reshapes_them() {
+    check(
+        "symbol n
+         v0: f32[n, 20, 1] = input x
+         v1: f32[n, 60] = input y
+         v2: f32[n, 20, 1] = exp v0
+         v3: f32[n, 20, 1] = neg v2
+         v4: f32[n, 20, 3] = concat v2, v0, v3, 2
+         v5: f32[n, 60] = reshape v4
+         v6: f32[n, 60] = mul v5, v1
+         output v6",
+        expect![[r#"
+            map(input0, input1, output0)
+        "#]],
+    );
+}
+
+#[test]
+fn a_map_whose_lines_cut_through_the_rows_stays_apart() {
+    check(
+        "v0: f32[35, 1] = input x
+         v1: f32[2, 35] = input y
+         v2: f32[35, 1] = exp v0
+         v3: f32[35, 2] = concat v2, v0, 1
+         v4: f32[2, 35] = reshape v3
+         v5: f32[2, 35] = mul v4, v1
+         output v5",
+        expect![[r#"
+            map(input0, scratch[0])
+            map(input1, output0, scratch[0])
+        "#]],
+    );
+}
+
+#[test]
+fn reductions_stay_out_of_a_kernel_that_weaves() {
+    check(
+        "symbol n
+         v0: f32[n, 2] = input x
+         v1: f32[n, 1] = reduce v0, sum, [1]
+         v2: f32[n, 1] = reduce v0, max, [1]
+         v3: f32[n, 2] = concat v1, v2, 1
+         v4: f32[n, 2] = mul v3, v0
+         v5: f32[n, 1] = reduce v4, sum, [1]
+         output v5",
+        expect![[r#"
+            reduce(input0, scratch[0])
+            reduce(input0, scratch[64*div(n + 15, 16)])
+            map(scratch[0], scratch[128*div(n + 15, 16)], scratch[64*div(n + 15, 16)])
+            reduce(input0, output0, scratch[128*div(n + 15, 16)])
+        "#]],
+    );
+}
+
+#[test]
+fn dropout_is_one_kernel_that_never_stores_its_draws() {
+    let g = Builder::new();
+    let x = g.placeholder([50, 100], DType::F32);
+    g.output("y", x.dropout(0.25, Some(g.seeded_rng("rng", 1))));
+    let graph = g.finish().unwrap();
+    let procedure = &plan(&graph).procedures[0];
+    // The other kernels work on the generator's few words.
+    let is_large = |step: &&Step| matches!(step, Step::Launch(launch) if launch.traffic.as_usize().unwrap() >= 5000);
+    assert_eq!(procedure.steps.iter().filter(is_large).count(), 1);
+    assert!(procedure.steps.len() <= 5);
+    assert!(procedure.scratch_bytes.as_usize().unwrap() < 5000);
+    assert_agrees(&graph, &[inputs(&graph, 0), inputs(&graph, 1)]);
+}
