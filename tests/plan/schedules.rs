@@ -51,6 +51,21 @@ fn a_filter_along_one_axis_takes_winograds_method() {
 }
 
 #[test]
+fn rows_share_a_vector_that_each_would_half_fill() {
+    for (rows, columns) in [(29, 24), (9, 36), (40, 11)] {
+        let text = format!(
+            "v0: f32[{rows}, 50] = input x
+             v1: f32[50, {columns}] = weights
+             v2: f32[{rows}, {columns}] = contract v0, v1
+             output v2"
+        );
+        let mut x = noise(rows * 50, 0);
+        x[70] = f32::NAN;
+        assert_agrees(&parse(&text), &[vec![Array::new(&[rows, 50], x).unwrap()]]);
+    }
+}
+
+#[test]
 fn a_long_sum_is_cut_into_parts() {
     check(
         "symbol n

@@ -143,6 +143,16 @@ impl Generator {
         })
     }
 
+    /// How many of the [`Generator::width`] lanes hold a position of the lane axis.
+    pub fn lanes_in_use(&self) -> Dim {
+        let partial = self
+            .scope
+            .chunk
+            .as_ref()
+            .and_then(|chunk| chunk.partial.as_ref());
+        partial.map_or(self.width().into(), |partial| partial.0.clone())
+    }
+
     /// How many lanes the values that vary along the lane axis have.
     pub fn width(&self) -> usize {
         self.scope

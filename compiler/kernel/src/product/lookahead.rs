@@ -130,6 +130,8 @@ impl Product {
         first_row: &Dim,
     ) -> Option<Lookahead> {
         let element_bytes = generator.formula.dtype(self.packed_constant()?).size();
+        // For one row the loads already take all of a cache's bandwidth.
+        (self.shape.rows > 1 || generator.cold_weights || element_bytes < 4).then_some(())?;
         let weights =
             volume(&self.batch) * volume(&self.depth) * extent(&self.column) * element_bytes;
         let (load, _) = underlying_load(&generator.formula, block.tile.right)

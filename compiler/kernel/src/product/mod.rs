@@ -7,6 +7,7 @@ mod choose;
 mod compact;
 mod lookahead;
 mod operands;
+mod paired;
 mod tile;
 
 use tensorlift_graph::{Dim, Scalar, Symbol, flatten_index};

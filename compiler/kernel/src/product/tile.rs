@@ -6,6 +6,7 @@ use tensorlift_graph::{DType, Dim, Scalar, Symbol};
 use tensorlift_loops::{Cpu, Dot, Instruction, Register, Target};
 
 use super::Lookahead;
+use super::paired::Paired;
 use crate::generator::{Generator, Span};
 use crate::{Id, extent};
 
@@ -88,7 +89,12 @@ impl Tile<'_> {
     /// The sums for `rows` rows from the flat position `first`.
     pub fn multiply(&self, generator: &mut Generator, first: &Dim, rows: usize) -> Vec<Register> {
         let zero = generator.number(0.0, self.dtype, generator.width());
-        let sums: Vec<_> = (0..rows).map(|_| generator.variable(zero)).collect();
+        let paired = self
+            .pairs_rows(generator, rows)
+            .then(|| Paired::new(generator, self.dtype, rows));
+        let sums: Vec<_> = (0..if paired.is_some() { 0 } else { rows })
+            .map(|_| generator.variable(zero))
+            .collect();
         let cast = |factor| {
             if self.dot.is_some() {
                 factor
@@ -106,6 +112,9 @@ impl Tile<'_> {
             } else {
                 generator.value(right)
             };
+            if let Some(paired) = &paired {
+                paired.step(generator, &left_rows, right);
+            }
             for (&sum, &left) in sums.iter().zip(&left_rows) {
                 let left = generator.scoped(|generator| generator.value(left));
                 let old = generator.read(sum);
@@ -152,7 +161,24 @@ impl Tile<'_> {
                 });
             }),
         }
-        sums.into_iter().map(|sum| generator.read(sum)).collect()
+        match paired {
+            Some(paired) => paired.finish(generator),
+            None => sums.into_iter().map(|sum| generator.read(sum)).collect(),
+        }
+    }
+
+    /// Whether half of the last vector is unused, and sharing it between rows saves time.
+    fn pairs_rows(&self, generator: &Generator, rows: usize) -> bool {
+        let unused = generator
+            .lanes_in_use()
+            .as_usize()
+            .map_or(0, |used| generator.width() - used);
+        self.dot.is_none()
+            && self.dtype == DType::F32
+            && rows >= 4
+            && generator.width() > generator.lanes
+            && unused >= generator.lanes / 2
+            && generator.lanes > 4
     }
 }
 
