@@ -127,7 +127,7 @@ impl Pages {
         #[cfg(target_os = "linux")]
         if self.length >= HUGE_PAGE {
             use memmap2::Advice::{HugePage, NoHugePage, PopulateWrite};
-            let mut deadline = std::time::Instant::now() + 16 * SMALL_PAGES_TIME;
+            let mut deadline = std::time::Instant::now() + 8 * SMALL_PAGES_TIME;
             for done in (0..self.length).step_by(HUGE_PAGE) {
                 let late = std::time::Instant::now() > deadline;
                 let (advice, bytes) = match late {

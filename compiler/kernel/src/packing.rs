@@ -81,7 +81,10 @@ impl Packing {
             .into_iter()
             .flat_map(firsts)
             .zip(packed.chunks_exact_mut(self.panel_bytes(source)));
-        let (lines, size) = (offsets(&self.inner), source.dtype().size());
+        // In the source's order, so that each of its cache lines is used up while it is near.
+        let mut lines: Vec<(i64, usize)> = offsets(&self.inner).into_iter().zip(0..).collect();
+        lines.sort_unstable();
+        let size = source.dtype().size();
         let lay_out = match size {
             1 => Self::lay_out::<1>,
             2 => Self::lay_out::<2>,
@@ -121,20 +124,22 @@ impl Packing {
         source: &[u8],
         start: i64,
         columns: usize,
-        lines: &[i64],
+        lines: &[(i64, usize)],
         panel: &mut [u8],
     ) {
         let (source, stride) = (source.as_chunks::<SIZE>().0, self.column.stride);
-        for (offset, line) in lines
-            .iter()
-            .zip(panel.as_chunks_mut::<SIZE>().0.chunks_exact_mut(self.width))
-        {
+        let panel = panel.as_chunks_mut::<SIZE>().0;
+        for &(offset, line) in lines {
+            let (first, line) = (
+                (start + offset) as usize,
+                &mut panel[line * self.width..][..columns],
+            );
             if stride == 1 {
-                line[..columns].copy_from_slice(&source[(start + offset) as usize..][..columns]);
+                line.copy_from_slice(&source[first..][..columns]);
                 continue;
             }
-            for (lane, element) in line[..columns].iter_mut().enumerate() {
-                *element = source[(start + offset + lane as i64 * stride) as usize];
+            for (lane, element) in line.iter_mut().enumerate() {
+                *element = source[first.wrapping_add_signed(lane as isize * stride as isize)];
             }
         }
     }
@@ -171,20 +176,33 @@ impl Packing {
 }
 
 fn mix(matrix: &[Vec<u32>], plain: &[f32], mixed: &mut [f32]) {
-    /// Elements per step, so that all blocks of one step stay in the first-level cache.
-    const STEP: usize = 256;
+    /// Elements per step. Their sums stay in registers.
+    const STEP: usize = 32;
     let block = plain.len() / matrix[0].len();
-    for start in (0..block).step_by(STEP) {
-        let part = start..block.min(start + STEP);
-        for (row, sums) in matrix.iter().zip(mixed.chunks_exact_mut(block)) {
-            for (&weight, terms) in row
-                .iter()
-                .zip(plain.chunks_exact(block))
-                .filter(|term| f32::from_bits(*term.0) != 0.0)
-            {
-                let pairs = sums[part.clone()].iter_mut().zip(&terms[part.clone()]);
-                pairs.for_each(|(sum, term)| *sum += f32::from_bits(weight) * term);
-            }
+    let used = |row: &Vec<u32>| -> Vec<(f32, &[f32])> {
+        let weights = row.iter().map(|&bits| f32::from_bits(bits));
+        weights
+            .zip(plain.chunks_exact(block))
+            .filter(|term| term.0 != 0.0)
+            .collect()
+    };
+    for (terms, sums) in matrix.iter().map(used).zip(mixed.chunks_exact_mut(block)) {
+        let (steps, rest) = sums.as_chunks_mut::<STEP>();
+        for (number, sums) in steps.iter_mut().enumerate() {
+            *sums = weighted_sums(&terms, number * STEP);
+        }
+        for (position, sum) in (steps.len() * STEP..).zip(rest) {
+            [*sum] = weighted_sums(&terms, position);
         }
     }
+}
+
+fn weighted_sums<const COUNT: usize>(terms: &[(f32, &[f32])], start: usize) -> [f32; COUNT] {
+    let mut sums = [0.0; COUNT];
+    for (weight, terms) in terms {
+        for (sum, term) in sums.iter_mut().zip(&terms[start..start + COUNT]) {
+            *sum += weight * term;
+        }
+    }
+    sums
 }

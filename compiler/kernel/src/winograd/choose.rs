@@ -91,13 +91,12 @@ impl<'a> Winograd<'a> {
         let candidates = choices
             .into_iter()
             .filter(|sliding| !sliding.is_empty())
-            .flat_map(|sliding| {
-                let plain = Winograd::with(generator, product, sliding.clone())
-                    .and_then(|(stored, _)| stored.with_plain_weights(generator));
-                Winograd::with(generator, product, sliding)
-                    .into_iter()
-                    .chain(plain)
-            });
+            .filter_map(|sliding| Winograd::with(generator, product, sliding));
+        let mut candidates: Vec<_> = candidates.collect();
+        let plain = candidates
+            .iter()
+            .filter_map(|stored| stored.0.with_plain_weights(generator));
+        candidates.extend(plain.collect::<Vec<_>>());
         let (winograd, cycles) = cheapest(candidates)?;
         let direct =
             estimate(&(volume(&product.rows) * volume(&product.depth) * extent(&product.column)))
@@ -197,7 +196,7 @@ impl<'a> Winograd<'a> {
     }
 
     /// The same with weights that are transformed in registers, if a line of all tiles' sums fits there.
-    fn with_plain_weights(self, generator: &Generator) -> Option<(Winograd<'a>, f64)> {
+    fn with_plain_weights(&self, generator: &Generator) -> Option<(Winograd<'a>, f64)> {
         let [outer, inner] = &self.sliding[..] else {
             return None;
         };
@@ -223,7 +222,7 @@ impl<'a> Winograd<'a> {
                 vectors: 1,
             },
             block_tiles: tiles,
-            ..self
+            ..self.clone()
         };
         Some((plain, cycles))
     }

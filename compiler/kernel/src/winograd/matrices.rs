@@ -61,15 +61,17 @@ impl Transform {
         })
     }
 
-    /// For each point, the weight of each tap.
-    pub fn filter_matrix(self) -> Vec<Vec<f64>> {
-        let points = self.finite_points();
-        let weight = |number: usize, tap: usize| match points.get(number) {
-            Some(point) => point.powi(tap as i32) * self.scale(number),
+    /// The weight of each tap at the point with this number.
+    pub fn filter_row(self, number: usize) -> Vec<f64> {
+        let (point, scale) = (
+            self.finite_points().get(number).copied(),
+            self.scale(number),
+        );
+        let weight = |tap: usize| match point {
+            Some(point) => point.powi(tap as i32) * scale,
             None => f64::from(tap + 1 == self.taps),
         };
-        let row = |number| (0..self.taps).map(|tap| weight(number, tap)).collect();
-        (0..self.points()).map(row).collect()
+        (0..self.taps).map(weight).collect()
     }
 
     /// The positive points in registers. They are computed, as a constant would be loaded again at each use.

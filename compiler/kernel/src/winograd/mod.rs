@@ -39,6 +39,7 @@ struct Sliding {
 }
 
 /// One product for each tile and pair of channels.
+#[derive(Clone)]
 struct Point {
     /// Its row-major position in the grid of the transforms.
     position: usize,
@@ -54,6 +55,7 @@ enum Weights {
     Plain,
 }
 
+#[derive(Clone)]
 pub(crate) struct Winograd<'a> {
     product: &'a Product,
     sliding: Vec<Sliding>,

@@ -14,7 +14,7 @@ fn contributions(sliding: &[Sliding], position: usize, phase: usize) -> Vec<f64>
         return vec![1.0];
     };
     let (points, stride) = (inner.transform.points(), inner.stride);
-    let row = &inner.transform.filter_matrix()[position % points];
+    let row = inner.transform.filter_row(position % points);
     let taps = extent(&inner.tap)
         .as_usize()
         .expect("weights have a fixed size");
@@ -38,14 +38,25 @@ pub(super) fn points(sliding: &[Sliding]) -> Vec<Point> {
         .product();
     let phases: usize = sliding.iter().map(|slide| slide.stride).product();
     // A short phase lacks the last tap, which is all that the point at infinity takes.
+    let contributes = |mut position: usize, mut phase: usize| {
+        sliding.iter().rev().all(
+            |Sliding {
+                 tap,
+                 stride,
+                 transform,
+                 ..
+             }| {
+                let last_tap = (transform.taps - 1) * stride + phase % stride;
+                let is_finite = (position + 1) % transform.points() != 0;
+                (position, phase) = (position / transform.points(), phase / stride);
+                is_finite || Dim::from(last_tap).is_below(&extent(tap))
+            },
+        )
+    };
     let point = |position| Point {
         position,
         phases: (0..phases)
-            .filter(|&phase| {
-                contributions(sliding, position, phase)
-                    .iter()
-                    .any(|&share| share != 0.0)
-            })
+            .filter(|&phase| contributes(position, phase))
             .collect(),
     };
     let mut points: Vec<Point> = (0..count).map(point).collect();
