@@ -5,8 +5,8 @@ use tensorlift_loops::{Access, Instruction, Locality, Register, Statement};
 
 use super::Generator;
 use super::integers::{index_dtype, split_varying};
-use crate::Position;
 use crate::cost::SHORT_STRIDE;
+use crate::{Position, estimate, extent};
 
 pub(crate) const CACHE_LINE: usize = 64;
 
@@ -174,6 +174,7 @@ impl Generator {
         }
         let access = self.access(&spread, dtype);
         self.fetch_ahead(buffer, &bytes, &spread, dtype);
+        self.fetch_next_row(buffer, at, &offset, dtype);
         self.load_from(buffer, &bytes, access, dtype)
     }
 
@@ -264,6 +265,32 @@ impl Generator {
                 Locality::L1,
             );
         }
+    }
+
+    /// While the lanes look up elements of the row at `start`, fetches the next row. The processor
+    /// foresees no such access, and a gather that misses the cache holds up all that follows it.
+    fn fetch_next_row(
+        &mut self,
+        buffer: usize,
+        at: &Position,
+        start: &Dim,
+        dtype: DType,
+    ) -> Option<()> {
+        let lane = self.scope.chunk.as_ref()?.axis.clone();
+        let mut varying = at.lookups.iter().filter(|lookup| self.varies(lookup.1));
+        let (column, _) = varying.next().filter(|_| varying.next().is_none())?;
+        let density = (estimate(&extent(column)) / estimate(&extent(&lane))).ceil() as usize;
+        let worthwhile = at.value.slope(column)? == 1
+            && density <= SHORT_STRIDE
+            && !start.mentions(&lane)
+            && !self.is_local(buffer)
+            && start.bounds().1 > (self.target.l1_bytes / dtype.size()) as i64;
+        worthwhile.then_some(())?;
+        let (row, _) = (self.scope.axes.iter()).rfind(|bound| start.mentions(&bound.0))?;
+        let ahead = start + start.slope(row)? + Dim::from(&lane) * density;
+        let bytes = self.element_address(buffer, &ahead, dtype);
+        self.prefetch(&bytes, self.width() * density * dtype.size(), Locality::L1);
+        Some(())
     }
 
     /// Fetches `length` bytes.
