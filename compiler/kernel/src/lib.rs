@@ -12,6 +12,7 @@ mod packing;
 mod product;
 mod recurrence;
 mod sort;
+mod variants;
 mod window;
 mod winograd;
 mod words;
@@ -23,6 +24,7 @@ pub use cost::estimate;
 pub use formula::{Expr, Formula, Id, Position, extent};
 use generator::Generator;
 pub use packing::Packing;
+use variants::Job;
 pub use window::Clip;
 pub use words::byte_factors;
 
@@ -128,26 +130,41 @@ pub fn schedule(
     let mut generator = Generator::new(formula, &constant, *target, precision);
     generator.cold_weights = weight_bytes > SHARED_CACHE_RATIO * target.l2_bytes;
     let work = cost::Work::of(&generator, &axes, &store);
-    let name = if let Action::Sort {
+    let job = Job {
+        axes,
+        store,
+        action,
+    };
+    let name = variants::generate(&mut generator, &job, generate);
+    generator.finish(name, work)
+}
+
+/// Writes the schedule that suits the likely sizes of `job`, and returns its name.
+fn generate(generator: &mut Generator, job: &Job) -> &'static str {
+    let Job {
+        axes,
+        store,
+        action,
+    } = job;
+    if let Action::Sort {
         axis,
         descending,
         kept,
-    } = &action
+    } = action
     {
-        sort::generate(&mut generator, &axes, &store, axis, *descending, *kept)
-    } else if let Action::Clip { channel, clips } = &action {
-        window::generate(&mut generator, &axes, &store, channel, clips)
-    } else if action == Action::Recur {
-        recurrence::generate(&mut generator, &axes, &store)
-    } else if let Some(attention) = attention::Attention::find(&mut generator, &axes, &store) {
-        attention.generate(&mut generator)
-    } else if let Some(product) = product::Product::choose(&mut generator, &axes, &store) {
-        match winograd::Winograd::choose(&mut generator, &product) {
-            Some(winograd) => winograd.generate(&mut generator),
-            None => product.generate(&mut generator),
+        sort::generate(generator, axes, store, axis, *descending, *kept)
+    } else if let Action::Clip { channel, clips } = action {
+        window::generate(generator, axes, store, channel, clips)
+    } else if *action == Action::Recur {
+        recurrence::generate(generator, axes, store)
+    } else if let Some(attention) = attention::Attention::find(generator, axes, store) {
+        attention.generate(generator)
+    } else if let Some(product) = product::Product::choose(generator, axes, store) {
+        match winograd::Winograd::choose(generator, &product) {
+            Some(winograd) => winograd.generate(generator),
+            None => product.generate(generator),
         }
     } else {
-        nest::generate(&mut generator, &axes, &store, &action)
-    };
-    generator.finish(name, work)
+        nest::generate(generator, axes, store, action)
+    }
 }

@@ -32,6 +32,15 @@ impl Span {
             length: (&self.length - skipped).minimum(size),
         }
     }
+
+    /// What follows its first `count` positions.
+    pub fn after(&self, count: &Dim) -> Span {
+        Span {
+            axis: self.axis.clone(),
+            start: &self.start + count,
+            length: &self.length - count,
+        }
+    }
 }
 
 impl Generator {
@@ -91,10 +100,26 @@ impl Generator {
 
     /// The mask of the first `count` of `lanes` lanes, unless those are surely all.
     pub(super) fn first_lanes(&mut self, count: &Dim, lanes: usize) -> Option<Register> {
-        (!Dim::from(lanes).at_most(count)).then(|| {
-            let count = self.evaluate(count);
-            self.define(Kind::Mask { lanes }, Instruction::FirstLanes { count })
-        })
+        if Dim::from(lanes).at_most(count) {
+            return None;
+        }
+        // A constant mask costs less to make again than to keep.
+        let depth = match count.as_constant() {
+            Some(_) => self.depth(),
+            None => self.depth_of(count),
+        };
+        let key = (count.clone(), lanes);
+        if let Some(&mask) = self.blocks[depth].masks.get(&key) {
+            return Some(mask);
+        }
+        let count = self.evaluate(count);
+        let mask = self.define_at(
+            depth,
+            Kind::Mask { lanes },
+            Instruction::FirstLanes { count },
+        );
+        self.blocks[depth].masks.insert(key, mask);
+        Some(mask)
     }
 
     /// Runs `body` with `block` in as few vectors as hold it. It is one of its axis's blocks of `width`.
@@ -228,12 +253,11 @@ impl Generator {
                 },
             );
         });
-        let done = pieces * size;
-        Span {
-            axis: span.axis.clone(),
-            start: &span.start + &done,
-            length: length - done,
-        }
+        let resolved = Span {
+            length,
+            ..span.clone()
+        };
+        resolved.after(&(pieces * size))
     }
 
     /// Runs `body` for each run of `span` that fits `vectors` machine vectors. The last ones are masked.
@@ -243,12 +267,27 @@ impl Generator {
             this.bind_lanes(piece, width);
             body(this);
         };
-        let rest = self.whole_pieces(span, vectors * lanes, |this, piece| {
-            run(this, &piece, vectors * lanes)
-        });
+        let is_short = span.length.as_constant().is_none() && span.length.at_most(&lanes.into());
+        let mut rest = span.clone();
+        if !is_short {
+            let width = vectors * lanes;
+            rest = self.whole_pieces(span, width, |this, piece| run(this, &piece, width));
+        }
+        // Rows of one length share the mask of their last vector, which pays for a copy of the body.
+        let repeated = self.depth_of(&self.resolve(&rest.length)) < self.depth();
         match rest.length.as_usize() {
             Some(0) => {}
             Some(length) => self.scoped(|this| run(this, &rest, length.next_multiple_of(lanes))),
+            None if is_short || repeated || vectors == 1 => {
+                if !is_short {
+                    rest = self.whole_pieces(&rest, lanes, |this, piece| run(this, &piece, lanes));
+                }
+                self.branch_less(&Dim::ZERO, &rest.length, &mut |this, any| {
+                    if any {
+                        run(this, &rest.block(&Dim::ZERO, lanes), lanes);
+                    }
+                });
+            }
             None => self.repeat(&rest.length.ceil_div(lanes), |this, index| {
                 run(this, &rest.block(&index, lanes), lanes)
             }),
@@ -370,6 +409,32 @@ impl Generator {
         let less = Instruction::Arithmetic(IntegerOp::Less, self.evaluate(&a), self.evaluate(&b));
         let condition = self.define(Kind::Integer, less);
         self.branch(condition, body);
+    }
+
+    /// Opens two whole schedules, each with its own tasks and workspace. The first runs if `size` is
+    /// within the bounds of `short`, which stands for it there.
+    pub fn branch_on_size(
+        &mut self,
+        size: &Symbol,
+        short: &Symbol,
+        body: &mut dyn FnMut(&mut Self, bool),
+    ) {
+        let (value, bound) = (Dim::from(size), short.highest());
+        let is_long = (&value - bound).maximum(0).minimum(1);
+        let (register, condition) = (self.evaluate(&value), self.evaluate(&is_long));
+        // Clamped, the size keeps the first schedule's needs small where they do not count.
+        let outside = |dim: &Dim| dim.with(short, &value.minimum(bound));
+        let (mut tasks, mut workspace_bytes) = (Dim::ZERO, Dim::ZERO);
+        self.branch(condition, &mut |this, long| {
+            this.symbols.insert(short.clone(), (register, this.depth()));
+            (this.tasks, this.tasks_done, this.workspace_bytes) = (Dim::ONE, Dim::ZERO, Dim::ZERO);
+            this.stashes.clear();
+            body(this, !long);
+            let runs = if long { is_long.clone() } else { -&is_long + 1 };
+            tasks = &tasks + outside(&this.tasks) * runs;
+            workspace_bytes = workspace_bytes.maximum(outside(&this.workspace_bytes));
+        });
+        (self.tasks, self.workspace_bytes) = (tasks, workspace_bytes);
     }
 
     /// Runs `body` with the first of the ascending `sizes` that is at least `needed`, or with the last.

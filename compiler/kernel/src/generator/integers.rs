@@ -63,7 +63,7 @@ impl Generator {
             .unwrap_or(0)
     }
 
-    fn depth_of(&self, dim: &Dim) -> usize {
+    pub(super) fn depth_of(&self, dim: &Dim) -> usize {
         dim.terms()
             .iter()
             .map(|term| self.depth_of_term(term))

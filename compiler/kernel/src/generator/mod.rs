@@ -53,6 +53,8 @@ pub(crate) struct Generator {
 struct Block {
     statements: Vec<Statement>,
     integers: FxHashMap<Dim, Register>,
+    /// By how many lanes are chosen, and of how many.
+    masks: FxHashMap<(Dim, usize), Register>,
 }
 
 /// What is known at the present point of the code.

@@ -113,23 +113,21 @@ impl Generator {
         let Some((span, inner)) = spans.split_first() else {
             return self.value(reduction.body);
         };
-        let in_lanes = reduction.lane == Some(&span.axis);
-        let dtype = self.formula.dtype(reduction.body);
-        let block = TERMS_PER_BLOCK * if in_lanes { 4 * self.lanes } else { 1 };
-        let blocked = reduction.monoid == Monoid::Sum
-            && dtype.is_float()
-            && span.length.bounds().1 > block as i64;
-        if in_lanes && !blocked {
+        if reduction.lane == Some(&span.axis) {
             return self.fold_run(reduction, span);
         }
+        let dtype = self.formula.dtype(reduction.body);
         let total = self.accumulator(reduction, self.width());
         let add = |this: &mut Self, spans: &[Span]| {
             let part = this.fold_spans(reduction, spans);
             this.update(total, reduction.monoid.combine(dtype), &[part]);
         };
-        if blocked {
-            self.repeat(&span.length.ceil_div(block), |this, index| {
-                add(this, &[&[span.block(&index, block)], inner].concat())
+        if self.is_blocked(reduction, &span.length) {
+            self.repeat(&span.length.ceil_div(TERMS_PER_BLOCK), |this, index| {
+                add(
+                    this,
+                    &[&[span.block(&index, TERMS_PER_BLOCK)], inner].concat(),
+                )
             });
         } else {
             self.each(span, |this| {
@@ -143,54 +141,91 @@ impl Generator {
         self.read(total)
     }
 
+    /// Whether this many terms may be too many for one accumulator.
+    fn is_blocked(&self, reduction: Reduction, terms: &Dim) -> bool {
+        reduction.monoid == Monoid::Sum
+            && self.formula.dtype(reduction.body).is_float()
+            && terms.bounds().1 > TERMS_PER_BLOCK as i64
+    }
+
     /// Gives one machine vector whose lanes are still to be folded.
     fn fold_run(&mut self, reduction: Reduction, span: &Span) -> Register {
         let (lanes, vectors) = (self.lanes, self.interleaving(reduction.body));
         let dtype = self.formula.dtype(reduction.body);
-        let mut wide = Vec::new();
-        if span
-            .length
-            .as_usize()
-            .is_some_and(|length| (1..2 * vectors * lanes).contains(&length))
-        {
-            // No loop is opened, so the terms need no accumulator.
-            self.each_chunk(span, vectors, &mut |this| {
-                let term = this.value(reduction.body);
-                let term = this.widen(term, this.width());
-                let identity = this.vector(
-                    dtype,
-                    lanes,
-                    Instruction::Constant(reduction.monoid.identity(dtype)),
-                );
-                wide.push(this.in_used_lanes(term, identity));
+        let (mut wide, mut rest) = (Vec::new(), span.clone());
+        let length = span.length.as_usize();
+        if length.is_none_or(|length| !(1..2 * vectors * lanes).contains(&length)) {
+            let total = self.accumulator(reduction, lanes);
+            if span.length.bounds().1 >= (vectors * lanes) as i64 {
+                rest = self.fold_pieces(reduction, span, vectors * lanes, total);
+            }
+            if rest.length.as_constant().is_none() {
+                self.each_chunk(&rest, vectors, &mut |this| {
+                    this.accumulate(reduction, total)
+                });
+                return self.read(total);
+            }
+            wide.push(self.read(total));
+        }
+        // No loop is opened, so these terms need no accumulator.
+        self.each_chunk(&rest, vectors, &mut |this| {
+            let term = this.value(reduction.body);
+            let term = this.widen(term, this.width());
+            let identity = Instruction::Constant(reduction.monoid.identity(dtype));
+            let identity = this.vector(dtype, lanes, identity);
+            wide.push(this.in_used_lanes(term, identity));
+        });
+        self.combine_machine_vectors(reduction.monoid.combine(dtype), &wide)
+    }
+
+    /// Folds each whole piece of `width` positions into `total`, and returns what is left of the span.
+    fn fold_pieces(
+        &mut self,
+        reduction: Reduction,
+        span: &Span,
+        width: usize,
+        total: Variable,
+    ) -> Span {
+        let function = reduction.monoid.combine(self.formula.dtype(reduction.body));
+        let pieces = self.resolve(&span.length).floor_div(width);
+        let fold = |this: &mut Self, first: Dim, count: &Dim| {
+            let part = this.accumulator(reduction, width);
+            let block = Span {
+                axis: span.axis.clone(),
+                start: first * width + &span.start,
+                length: count * width,
+            };
+            this.whole_pieces(&block, width, |this, piece| {
+                this.bind_lanes(&piece, width);
+                this.accumulate(reduction, part);
+            });
+            let part = this.read(part);
+            let part = this.combine_machine_vectors(function, &[part]);
+            this.update(total, function, &[part]);
+        };
+        if self.is_blocked(reduction, &pieces) {
+            self.repeat(&pieces.ceil_div(TERMS_PER_BLOCK), |this, index| {
+                let first = index * TERMS_PER_BLOCK;
+                let count = (&pieces - &first).minimum(TERMS_PER_BLOCK);
+                fold(this, first, &count);
             });
         } else {
-            let rest = span.length.modulo(vectors * lanes).as_usize();
-            let rest = rest.map_or(lanes, |rest| rest.next_multiple_of(lanes));
-            let mut widths = vec![vectors * lanes, rest];
-            widths.retain(|&width| {
-                width > 0 && (width == rest || span.length.bounds().1 >= width as i64)
+            self.branch_less(&Dim::ZERO, &pieces, &mut |this, any| {
+                if any {
+                    fold(this, Dim::ZERO, &pieces);
+                }
             });
-            widths.dedup();
-            let totals: Vec<Variable> = widths
-                .iter()
-                .map(|&width| self.accumulator(reduction, width))
-                .collect();
-            self.each_chunk(span, vectors, &mut |this| {
-                let position = widths.iter().position(|&width| width == this.width());
-                this.accumulate(
-                    reduction,
-                    totals[position.expect("each width has an accumulator")],
-                );
-            });
-            wide.extend(totals.into_iter().map(|total| self.read(total)));
         }
-        let mut parts = Vec::new();
-        for vector in wide {
+        span.after(&(pieces * width))
+    }
+
+    fn combine_machine_vectors(&mut self, function: Scalar, wide: &[Register]) -> Register {
+        let (mut parts, lanes) = (Vec::new(), self.lanes);
+        for &vector in wide {
             let firsts = (0..self.shape(vector).1).step_by(lanes);
             parts.extend(firsts.map(|first| self.shuffle(&[vector], first..first + lanes)));
         }
-        self.combine_all(reduction.monoid.combine(dtype), parts)
+        self.combine_all(function, parts)
     }
 
     /// Combines at least one vector, as a balanced tree.

@@ -9,7 +9,8 @@ use crate::{Expr, Id, Position};
 
 impl Generator {
     /// The values of `ids`, if they load neighbouring elements and this way is the cheaper one.
-    pub(super) fn load_transposed(&mut self, ids: &[Id]) -> Option<Vec<Register>> {
+    /// Only the first `wanted` of them are read, and the others hold anything.
+    pub fn load_transposed(&mut self, ids: &[Id], wanted: &Dim) -> Option<Vec<Register>> {
         let lanes = self.lanes;
         let chunk = self
             .scope
@@ -28,7 +29,9 @@ impl Generator {
 
         let (dtype, ways) = (self.formula.dtype(ids[0]), ids.len());
         let count = chunk.partial.map_or(lanes.into(), |partial| partial.0);
-        if ways <= SHORT_STRIDE && at.value.slope(&chunk.axis) == Some(ways.into()) {
+        let is_dense =
+            wanted.as_usize() == Some(ways) && at.value.slope(&chunk.axis) == Some(ways.into());
+        if ways <= SHORT_STRIDE && is_dense {
             // The rows follow each other, so one run holds them all.
             let (bytes, mask) = (
                 self.chunk_address(buffer, &at, dtype),
@@ -39,7 +42,7 @@ impl Generator {
             return Some((0..ways).map(column).collect());
         }
         (self.transposing_cycles(ways) < gathering).then_some(())?;
-        let mask = self.first_lanes(&ids.len().into(), lanes);
+        let mask = self.first_lanes(&self.resolve(wanted), lanes);
         let mut rows = vec![None; lanes];
         let present = count.bounds().1.clamp(1, lanes as i64) as usize;
         for (row, loaded) in rows[..present].iter_mut().enumerate() {

@@ -34,7 +34,7 @@ impl Generator {
             .filter(|&id| !self.is_known(id))
             .collect();
         if let Some(&first) = missing.first() {
-            if let Some(columns) = self.load_transposed(&missing) {
+            if let Some(columns) = self.load_transposed(&missing, &missing.len().into()) {
                 self.scope
                     .values
                     .extend(missing.iter().copied().zip(columns));

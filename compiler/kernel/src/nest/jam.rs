@@ -30,7 +30,7 @@ pub(super) enum Sharing {
 impl Jam {
     /// Whether one step takes all of the axis, wherever its loop stands.
     pub fn is_whole(&self) -> bool {
-        self.sharing != Sharing::Sliding && extent(&self.axis) == Dim::from(self.copies[0])
+        self.sharing != Sharing::Sliding && extent(&self.axis).at_most(&self.copies[0].into())
     }
 
     pub fn choose(
@@ -66,7 +66,7 @@ pub(super) fn woven(
     })
 }
 
-fn loads(generator: &Generator, roots: &[Id]) -> Vec<Id> {
+pub(super) fn loads(generator: &Generator, roots: &[Id]) -> Vec<Id> {
     let formula = &generator.formula;
     formula
         .reach(roots)
@@ -99,7 +99,7 @@ fn transposed_axis(
     let (length, lanes) = (extent(axis), generator.lanes);
     let mut copies = match length.as_usize() {
         Some(length) => vec![lanes.min(length), length % lanes],
-        None => vec![lanes, 4],
+        None => vec![length.bounds().1.clamp(0, lanes as i64) as usize],
     };
     copies.dedup();
     copies.retain(|&copies| copies > 1);

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use tensorlift_graph::{Dim, Symbol};
 use tensorlift_loops::Instruction;
 
-use super::jam::{Jam, Sharing};
+use super::jam::{self, Jam, Sharing};
 use super::{bitwise, scatter};
 use crate::cost::volume;
 use crate::generator::{Generator, Span};
-use crate::{Action, Store, estimate};
+use crate::{Action, Id, Store, estimate, extent};
 
 /// From this many cycles on, the processor no longer overlaps one step of a loop with the next.
 const LONG_CHAIN_CYCLES: f64 = 24.0;
@@ -145,8 +145,15 @@ impl Nest {
                     generator.store(self.store.buffer, &self.store.at, running);
                 });
             }
-            (_, Some(Jam { axis, copies, .. })) if *axis == span.axis => {
-                let rest = copies.iter().fold(span.clone(), |rest, &copies| {
+            (_, Some(jam @ Jam { axis, copies, .. })) if *axis == span.axis => {
+                let is_open =
+                    jam.sharing == Sharing::Transposed && extent(axis).as_constant().is_none();
+                let whole = if is_open && jam.is_whole() {
+                    &[]
+                } else {
+                    &copies[..]
+                };
+                let rest = whole.iter().fold(span.clone(), |rest, &copies| {
                     // Constant positions let the copies share work with unrolled reductions.
                     let fixed =
                         rest.length == Dim::from(copies) && rest.start.as_constant().is_some();
@@ -163,7 +170,11 @@ impl Nest {
                         self.descend(generator, inner, &shifted);
                     })
                 });
-                generator.each(&rest, |generator| self.descend(generator, inner, stores));
+                if is_open {
+                    self.transpose_rest(generator, &rest, copies[0], inner);
+                } else {
+                    generator.each(&rest, |generator| self.descend(generator, inner, stores));
+                }
             }
             _ if self.lane.as_ref() == Some(&span.axis) => {
                 let span = &match stores {
@@ -180,6 +191,56 @@ impl Nest {
                 scatter::update_each(generator, valid, &self.store, combine, span);
             }
             _ => generator.each(span, |generator| self.descend(generator, inner, stores)),
+        }
+    }
+
+    /// Writes the positions of `rest`, at most `most`, with loads that are transposed together.
+    fn transpose_rest(&self, generator: &mut Generator, rest: &Span, most: usize, inner: &[Span]) {
+        let axis = &rest.axis;
+        let mut sizes = vec![0, most.min(generator.lanes / 2), most];
+        sizes.dedup();
+        generator.with_size(&rest.length, &sizes, &mut |generator, copies| {
+            if copies == 0 {
+                return;
+            }
+            generator.bind(axis, &rest.start);
+            let places: Vec<Dim> = (0..copies).map(|copy| Dim::from(axis) + copy).collect();
+            self.each_step(generator, inner, &mut |generator| {
+                for load in jam::loads(generator, &[self.store.value]) {
+                    let moved = |place| generator.formula.substitute(load, axis, place);
+                    let ids: Vec<Id> = places.iter().map(moved).collect();
+                    let columns = generator.load_transposed(&ids, &rest.length);
+                    for (&id, column) in ids.iter().zip(columns.into_iter().flatten()) {
+                        generator.provide(id, column);
+                    }
+                }
+                for (copy, place) in places.iter().enumerate() {
+                    let store = shift(generator, &self.store, axis, place);
+                    generator.branch_less(&copy.into(), &rest.length, &mut |generator, exists| {
+                        if exists {
+                            self.write(generator, std::slice::from_ref(&store));
+                        }
+                    });
+                }
+            });
+        });
+    }
+
+    /// Runs `body` in plain loops over `spans`, with a vector at a time along the lane axis.
+    fn each_step(
+        &self,
+        generator: &mut Generator,
+        spans: &[Span],
+        body: &mut dyn FnMut(&mut Generator),
+    ) {
+        let Some((span, inner)) = spans.split_first() else {
+            return body(generator);
+        };
+        let mut descend = |generator: &mut Generator| self.each_step(generator, inner, body);
+        if self.lane.as_ref() == Some(&span.axis) {
+            generator.each_chunk(span, 1, &mut descend);
+        } else {
+            generator.each(span, descend);
         }
     }
 

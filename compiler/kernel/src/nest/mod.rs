@@ -14,6 +14,7 @@ pub(crate) use self::prepare::{sum_of_products, with_packed_constants};
 use self::staged::Staged;
 use crate::cost::cheapest;
 use crate::generator::{Generator, Span};
+use crate::variants::Choice;
 use crate::{Action, Expr, Id, Store, estimate, extent};
 
 /// A task should take at least this long, so that finding its indices costs little.
@@ -44,7 +45,7 @@ pub(crate) fn generate(
         _ if reduces => "reduce",
         _ => "map",
     };
-    if let Some((staged, staged_cycles)) = Staged::choose(generator, axes, &store, action)
+    if let Some((staged, staged_cycles)) = cheapest(Staged::all(generator, axes, &store, action))
         && staged_cycles < STAGING_MARGIN * cycles
     {
         staged.generate(generator, &store, action);
@@ -96,6 +97,35 @@ pub(crate) fn generate(
     name
 }
 
+/// Each way in which [`generate`] could go, and the cycles that it reckons with.
+pub(crate) fn choices(
+    generator: &mut Generator,
+    axes: &[Symbol],
+    store: &Store,
+    action: &Action,
+) -> Vec<(Choice, f64)> {
+    let store = Store {
+        value: sum_of_products(&mut generator.formula, store.value),
+        ..store.clone()
+    };
+    let position = |lane: &Symbol| axes.iter().position(|axis| axis == lane);
+    let plain = all_lanes(generator, axes, &store, action).into_iter();
+    let plain = plain.map(|(lane, cycles)| {
+        (
+            Choice::Nest {
+                lane: lane.and_then(position),
+            },
+            cycles,
+        )
+    });
+    let staged = Staged::all(generator, axes, &store, action).into_iter();
+    let staged = staged.filter_map(|(staged, cycles)| {
+        let lane = position(&staged.lane)?;
+        Some((Choice::Staged { lane }, cycles / STAGING_MARGIN))
+    });
+    plain.chain(staged).collect()
+}
+
 fn reductions(generator: &Generator, root: Id) -> Vec<Id> {
     let formula = &generator.formula;
     formula
@@ -112,6 +142,15 @@ pub(crate) fn best_lane<'a>(
     store: &Store,
     action: &Action,
 ) -> (Option<&'a Symbol>, f64) {
+    cheapest(all_lanes(generator, axes, store, action)).expect("there is a choice")
+}
+
+fn all_lanes<'a>(
+    generator: &Generator,
+    axes: &'a [Symbol],
+    store: &Store,
+    action: &Action,
+) -> Vec<(Option<&'a Symbol>, f64)> {
     let allowed = |axis: &&Symbol| match action {
         // Lanes must not collide, and are written or dropped together.
         Action::Scatter { valid, .. } => {
@@ -137,7 +176,7 @@ pub(crate) fn best_lane<'a>(
         storing + generator.loop_cycles(axes, store.value, lane) - saved
     };
     let lanes = axes.iter().rev().filter(allowed).map(Some).chain([None]);
-    cheapest(lanes.map(|lane| (lane, cycles(lane)))).expect("there is a choice")
+    lanes.map(|lane| (lane, cycles(lane))).collect()
 }
 
 /// The axes from the outermost loop in, and how many of them may be divided among tasks.

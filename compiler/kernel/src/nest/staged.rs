@@ -6,13 +6,13 @@
 use tensorlift_graph::{DType, Dim, Symbol};
 
 use super::{Nest, jam, prepare};
-use crate::cost::{cheapest, volume};
+use crate::cost::volume;
 use crate::formula::FIRST_LOCAL;
 use crate::generator::{Generator, Span, split_varying};
 use crate::{Action, Expr, Formula, Id, Position, Store, estimate, extent};
 
 pub(super) struct Staged {
-    lane: Symbol,
+    pub lane: Symbol,
     /// The axis along which results are adjacent, unless that is the lane axis.
     along: Option<Symbol>,
     outer: Vec<Symbol>,
@@ -31,28 +31,30 @@ struct Window {
 }
 
 impl Staged {
-    /// The best way to stage a kernel, and the cycles that it takes.
-    pub fn choose(
+    /// Each way to stage a kernel, and the cycles that it takes.
+    pub fn all(
         generator: &mut Generator,
         axes: &[Symbol],
         store: &Store,
         action: &Action,
-    ) -> Option<(Staged, f64)> {
-        let adjacent = axes
-            .iter()
-            .find(|axis| store.at.value.slope(axis) == Some(Dim::ONE))?;
+    ) -> Vec<(Staged, f64)> {
+        let is_adjacent = |axis: &&Symbol| store.at.value.slope(axis) == Some(Dim::ONE);
+        let Some(adjacent) = axes.iter().find(is_adjacent) else {
+            return Vec::new();
+        };
         let scanned = match action {
             Action::Write => None,
             Action::Scan { axis, .. } if axis == adjacent => Some(axis),
-            _ => return None,
+            _ => return Vec::new(),
         };
         let lanes = axes.iter().rev().filter(|&axis| Some(axis) != scanned);
-        cheapest(lanes.filter_map(|lane| {
+        let with_cycles = |lane| {
             let along = (lane != adjacent).then_some(adjacent);
             let staged = Staged::with_lane(generator, axes, store.value, lane, along)?;
             let cycles = staged.cycles(generator, store)?;
             Some((staged, cycles))
-        }))
+        };
+        lanes.filter_map(with_cycles).collect()
     }
 
     fn with_lane(
@@ -100,7 +102,9 @@ impl Staged {
             };
             // A row of unknown length may dwarf the work done on it, unless the results grow with it.
             let grows = |size: &Symbol| along.is_some_and(|axis| extent(axis).mentions(size));
-            if length.any_symbol(&mut |size| at.lookups.is_empty() || !grows(size)) {
+            let is_short =
+                length.bounds().1 <= (generator.target.l1_bytes / generator.lanes) as i64;
+            if !is_short && length.any_symbol(&mut |size| at.lookups.is_empty() || !grows(size)) {
                 continue;
             }
             let window = Window {

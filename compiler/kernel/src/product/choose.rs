@@ -6,6 +6,7 @@ use super::tile::{FEW_ROWS, TileShape};
 use super::{Product, Source, compact, writes_transposed};
 use crate::cost::{cheapest, volume};
 use crate::generator::Generator;
+use crate::variants::Choice;
 use crate::{Action, Expr, Formula, Id, Position, Store, estimate, extent, nest};
 
 /// Rows whose addresses differ by more than a constant each take a general register.
@@ -29,35 +30,58 @@ pub(crate) fn underlying_load(formula: &Formula, id: Id) -> Option<(Id, &Positio
     }
 }
 
+/// The number of rows that tiles are chosen for.
+fn planned_rows(rows: &[Symbol]) -> usize {
+    let rows = volume(rows);
+    let most = rows.bounds().1.clamp(0, MANY_ROWS as i64) as usize;
+    rows.as_usize().unwrap_or(most)
+}
+
 impl Product {
     /// The best tiled schedule, if the kernel has a contraction and a plain loop nest would be slower.
     pub fn choose(generator: &mut Generator, axes: &[Symbol], store: &Store) -> Option<Product> {
-        let formula = &generator.formula;
-        let (sum, depth, factors) =
-            formula
-                .reach(&[store.value])
-                .into_iter()
-                .find_map(|id| match &formula[id] {
-                    Expr::Contract { axes, left, right } => {
-                        Some((id, axes.clone(), [*left, *right]))
-                    }
-                    _ => None,
-                })?;
-        let mut candidates = Vec::new();
-        for [left, right] in [factors, [factors[1], factors[0]]] {
-            let columns = axes
-                .iter()
-                .filter(|axis| formula.depends(right, axis) && !formula.depends(left, axis));
-            candidates.extend(columns.filter_map(|column| {
-                Product::with_column(generator, axes, store, sum, &depth, [left, right], column)
-            }));
-        }
-        let (product, cycles) = cheapest(candidates)?;
+        let (product, cycles) = cheapest(Product::all(generator, axes, store))?;
         let plain = Store {
             value: nest::sum_of_products(&mut generator.formula, store.value),
             ..store.clone()
         };
         (cycles <= nest::best_lane(generator, axes, &plain, &Action::Write).1).then_some(product)
+    }
+
+    /// What [`Product::choose`] chooses from.
+    pub fn choices(generator: &Generator, axes: &[Symbol], store: &Store) -> Vec<(Choice, f64)> {
+        let choice = |(product, cycles): (Product, f64)| {
+            let column = axes.iter().position(|axis| *axis == product.column)?;
+            let in_place = product.source == Source::InPlace;
+            Some((Choice::Product { column, in_place }, cycles))
+        };
+        let all = Product::all(generator, axes, store);
+        all.into_iter().filter_map(choice).collect()
+    }
+
+    /// The tiled schedule for each axis that can be the column, and its cycles.
+    fn all(generator: &Generator, axes: &[Symbol], store: &Store) -> Vec<(Product, f64)> {
+        let formula = &generator.formula;
+        let mut candidates = Vec::new();
+        for sum in formula.reach(&[store.value]) {
+            let Expr::Contract {
+                axes: depth,
+                left,
+                right,
+            } = &formula[sum]
+            else {
+                continue;
+            };
+            for [left, right] in [[*left, *right], [*right, *left]] {
+                let columns = axes
+                    .iter()
+                    .filter(|axis| formula.depends(right, axis) && !formula.depends(left, axis));
+                candidates.extend(columns.filter_map(|column| {
+                    Product::with_column(generator, axes, store, sum, depth, [left, right], column)
+                }));
+            }
+        }
+        candidates
     }
 
     fn with_column(
@@ -88,7 +112,7 @@ impl Product {
         by_stride(&mut depth, left_at);
 
         let dtype = formula.dtype(sum);
-        let row_count = volume(&rows).as_usize().unwrap_or(MANY_ROWS);
+        let row_count = planned_rows(&rows);
         let shape = best_shape(generator, dtype, &rows, left_at, &extent(column))?;
         let right_load = underlying_load(formula, right);
         let contiguous = right_load.is_some_and(|(_, at)| at.value.slope(column) == Some(Dim::ONE));
@@ -242,10 +266,10 @@ pub(crate) fn best_shape(
     columns: &Dim,
 ) -> Option<TileShape> {
     let target = &generator.target;
-    let row_count = volume(rows).as_usize().unwrap_or(MANY_ROWS).max(1);
-    let all_vectors = columns
-        .as_usize()
-        .map_or(12, |columns| columns.div_ceil(generator.lanes))
+    let row_count = planned_rows(rows).max(1);
+    let likely_columns = columns.bounds().1.clamp(0, 12 * generator.lanes as i64) as usize;
+    let all_vectors = (columns.as_usize().unwrap_or(likely_columns))
+        .div_ceil(generator.lanes)
         .max(1);
     let evenly_spaced = |count: usize| {
         let fixed_stride = rows
@@ -295,7 +319,7 @@ pub(crate) fn best_shape(
         (total * 1e3).round()
     };
     // A symbolic number of rows may turn out small.
-    let few = if volume(rows).as_constant().is_none() {
+    let few = if volume(rows).as_constant().is_none() && row_count == MANY_ROWS {
         MANY_ROWS / 24
     } else {
         0

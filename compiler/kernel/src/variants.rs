@@ -1,0 +1,218 @@
+//! Gives a kernel further schedules for short values of its symbolic sizes, picked at run time.
+//!
+//! The general schedule takes each size to fill a few vectors. The cost model is asked again with
+//! one size bounded, and where it then prefers another schedule by far, the kernel branches on
+//! that size. The choice depends on sizes alone, so results do not depend on the threads.
+
+use tensorlift_graph::{Dim, Symbol};
+
+use crate::cost::{cheapest, volume};
+use crate::generator::Generator;
+use crate::product::Product;
+use crate::{Action, Expr, Id, Store, estimate, extent, nest};
+
+/// How many times faster a schedule must promise to be, to be worth its code.
+const GAIN: f64 = 1.5;
+
+/// It must also save this many cycles, unless the other sizes can make the saving grow.
+const SAVED_CYCLES: f64 = 500.0;
+
+/// The most schedules besides the general one.
+const MOST_VARIANTS: usize = 3;
+
+/// No size above this counts as short.
+const LONGEST: i64 = 512;
+
+/// What a kernel does, in terms of its generator's formula.
+#[derive(Clone)]
+pub(crate) struct Job {
+    pub axes: Vec<Symbol>,
+    pub store: Store,
+    pub action: Action,
+}
+
+/// What sets a schedule apart. Axes are given by their positions in the job.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Choice {
+    Nest { lane: Option<usize> },
+    Staged { lane: usize },
+    Product { column: usize, in_place: bool },
+}
+
+/// A job in which `short`, which has a low bound, stands for `size`.
+struct Variant {
+    size: Symbol,
+    short: Symbol,
+    job: Job,
+}
+
+/// Writes the code of one schedule, and returns its name.
+type Generate = fn(&mut Generator, &Job) -> &'static str;
+
+/// Generates `job` and its variants, and returns the name of the general schedule.
+pub(crate) fn generate(generator: &mut Generator, job: &Job, one: Generate) -> &'static str {
+    let variants = find(generator, job).unwrap_or_default();
+    generate_each(generator, &variants, job, one)
+}
+
+fn generate_each(
+    generator: &mut Generator,
+    variants: &[Variant],
+    general: &Job,
+    one: Generate,
+) -> &'static str {
+    let Some((variant, others)) = variants.split_first() else {
+        return one(generator, general);
+    };
+    let mut name = "";
+    generator.branch_on_size(&variant.size, &variant.short, &mut |generator, short| {
+        if short {
+            one(generator, &variant.job);
+        } else {
+            name = generate_each(generator, others, general, one);
+        }
+    });
+    name
+}
+
+/// The variants that pay, the most valuable first.
+fn find(generator: &mut Generator, job: &Job) -> Option<Vec<Variant>> {
+    let formula = &generator.formula;
+    let nodes = formula.reach(&job.store.operands());
+    let folded = nodes.iter().flat_map(|&id| formula[id].bound_axes());
+    let extents: Vec<Dim> = folded.chain(&job.axes).map(extent).collect();
+    let sizes = extents.iter().flat_map(Dim::symbols);
+    let mut sizes: Vec<Symbol> = sizes.collect();
+    sizes.sort();
+    sizes.dedup();
+    let flexible = matches!(job.action, Action::Write | Action::Scan { .. })
+        && !nodes.iter().any(|&id| is_settled(generator, id));
+    (flexible && !sizes.is_empty()).then_some(())?;
+
+    let (general, _) = cheapest(job.choices(generator))?;
+    let mut found = Vec::new();
+    for size in &sizes {
+        // A size that is always multiplied by another makes no axis short.
+        if extents
+            .iter()
+            .any(|extent| extent.symbols() == [size.clone()])
+        {
+            found.extend(best_variant(generator, job, general, size, sizes.len() > 1));
+        }
+    }
+    found.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let best = found.into_iter().take(MOST_VARIANTS);
+    Some(best.map(|(variant, _)| variant).collect())
+}
+
+/// Whether a kernel with this expression keeps to one schedule. Attention has no other, and each
+/// schedule would store weights again in an order of its own.
+fn is_settled(generator: &Generator, id: Id) -> bool {
+    let formula = &generator.formula;
+    let is_large = |(_, offset): (usize, &Dim)| {
+        estimate(&volume(&offset.symbols())) * formula.dtype(id).size() as f64
+            > generator.target.l1_bytes as f64
+    };
+    match &formula[id] {
+        Expr::Attend { .. } => true,
+        Expr::Contract { left, right, .. } => (formula.reach(&[*left, *right]).into_iter())
+            .any(|factor| generator.linear_constant(factor).is_some()),
+        _ => generator.linear_constant(id).is_some_and(is_large),
+    }
+}
+
+/// The variant for short values of `size`, if one pays, and how many times faster it is at best.
+fn best_variant(
+    generator: &mut Generator,
+    job: &Job,
+    general: Choice,
+    size: &Symbol,
+    can_grow: bool,
+) -> Option<(Variant, f64)> {
+    let shortest = (generator.lanes as i64 / 4).max(2);
+    let bounds = std::iter::successors(Some(shortest), |bound| Some(2 * bound))
+        .skip_while(|&bound| bound < size.lowest())
+        .take_while(|&bound| bound <= LONGEST && bound < size.highest().bounds().1);
+    let mut best: Option<(Variant, Choice, f64)> = None;
+    for bound in bounds {
+        let variant = Variant::new(generator, job, size, bound);
+        let choices = variant.job.choices(generator);
+        let usual = choices.iter().find(|choice| choice.0 == general);
+        let usual = usual.map_or(f64::INFINITY, |choice| choice.1);
+        let (choice, cycles) = cheapest(choices)?;
+        best = match best {
+            None if usual >= GAIN * cycles && (can_grow || usual - cycles >= SAVED_CYCLES) => {
+                Some((variant, choice, usual / cycles))
+            }
+            Some((_, first, gain)) if choice == first => Some((variant, first, gain)),
+            _ => break,
+        };
+    }
+    best.map(|(variant, _, gain)| (variant, gain))
+}
+
+impl Job {
+    /// Each schedule that could be chosen, and its cycles.
+    fn choices(&self, generator: &mut Generator) -> Vec<(Choice, f64)> {
+        let mut choices = nest::choices(generator, &self.axes, &self.store, &self.action);
+        choices.extend(Product::choices(generator, &self.axes, &self.store));
+        choices
+    }
+}
+
+impl Variant {
+    fn new(generator: &mut Generator, job: &Job, size: &Symbol, bound: i64) -> Variant {
+        let short = Symbol::new(size.id(), size.name(), size.lowest(), bound.into());
+        let formula = &mut generator.formula;
+        let nodes = formula.reach(&job.store.operands());
+        let mut locals = job.axes.clone();
+        for expr in nodes.iter().map(|&id| &formula[id]) {
+            let lookups = expr.position().into_iter().flat_map(|at| &at.lookups);
+            locals.extend(
+                lookups
+                    .map(|lookup| &lookup.0)
+                    .chain(expr.bound_axes())
+                    .cloned(),
+            );
+        }
+        locals.sort();
+        locals.dedup();
+        locals.retain(|local| local.highest().mentions(size));
+        // Axes carry their extents, so those that depend on the size are made anew.
+        let mut renamed = vec![(size.clone(), short.clone())];
+        for local in locals {
+            let highest = local.highest().with(size, &Dim::from(&short));
+            renamed.push((local.clone(), formula.symbol(local.lowest(), highest)));
+        }
+        let new = |symbol: &Symbol| renamed.iter().find(|pair| pair.0 == *symbol);
+        let rename = |symbol: &mut Symbol| {
+            if let Some(pair) = new(symbol) {
+                *symbol = pair.1.clone();
+            }
+        };
+        let rename_in = |dim: &mut Dim| {
+            *dim = dim.substitute(&|symbol| new(symbol).map(|pair| Dim::from(&pair.1)));
+        };
+
+        let mut job = job.clone();
+        job.axes.iter_mut().for_each(rename);
+        if let Action::Scan { axis, .. } = &mut job.action {
+            rename(axis);
+        }
+        rename_in(&mut job.store.at.value);
+        job.store.value = formula.rewrite(job.store.value, &mut |formula, id, mut expr| {
+            if let Some(at) = expr.position_mut() {
+                rename_in(&mut at.value);
+                at.lookups.iter_mut().for_each(|lookup| rename(&mut lookup.0));
+            } else if let Expr::Reduce { axes, .. } | Expr::Contract { axes, .. } = &mut expr {
+                axes.iter_mut().for_each(rename);
+            }
+            formula.add(expr, formula.dtype(id))
+        });
+        Variant {
+            size: size.clone(),
+            short,
+            job,
+        }
+    }
+}
