@@ -1,7 +1,9 @@
 //! Which algorithm a kernel gets.
 
 use expect_test::expect;
-use tensorlift::{Array, Options, relative_error};
+use tensorlift::graph::Symbol;
+use tensorlift::{Array, Cpu, Options, Target, relative_error};
+use tensorlift_loops::Program;
 
 use crate::{assert_agrees, check, noise, parse};
 
@@ -192,4 +194,49 @@ fn a_product_may_be_computed_transposed_and_turned_back() {
             product(input0, input1, input2, output0)
         "#]],
     );
+}
+
+fn plan(text: &str) -> Program {
+    tensorlift_passes::plan(&parse(text), &Target::baseline(Cpu::X86V4)).unwrap()
+}
+
+const ROW_SUMS: &str = "v0: f32[n, m] = input x
+    v1 = reduce v0, sum, [1]
+    output v1";
+
+#[test]
+fn short_symbolic_rows_are_turned_in_a_workspace_that_long_ones_do_not_grow() {
+    let program = plan(ROW_SUMS);
+    let bytes = |m| {
+        let size = |symbol: &Symbol| Some(if symbol.name() == "m" { m } else { 1000 });
+        program.procedures[0]
+            .workspace_bytes
+            .evaluate(&size)
+            .unwrap()
+    };
+    // Each of the row's elements takes a vector at least.
+    assert!(bytes(4) >= 4 * 64);
+    assert_eq!(bytes(1 << 20), bytes(1 << 10));
+}
+
+#[test]
+fn weights_are_stored_once_whatever_the_number_of_rows() {
+    let program = plan(
+        "v0: f32[n, 64] = input x
+         v1: f32[64, 64] = weights
+         v2 = contract v0, v1
+         output v2",
+    );
+    assert_eq!(program.weight_bytes, 64 * 64 * 4);
+}
+
+#[test]
+fn equal_rows_have_equal_sums_wherever_they_stand() {
+    let model = tensorlift::compile(&parse(ROW_SUMS), &Options::default()).unwrap();
+    for (rows, length) in [(19, 200), (19, 5), (7, 200), (23, 3000)] {
+        let input = Array::new(&[rows, length], noise(length, 1).repeat(rows)).unwrap();
+        let sums = model.session().unwrap().run(&[(&input).into()]).unwrap();
+        let bits: Vec<u64> = sums[0].bits().collect();
+        assert_eq!(bits, vec![bits[0]; rows], "{rows} rows of {length}");
+    }
 }

@@ -7,7 +7,7 @@
 use tensorlift_graph::{Dim, Symbol};
 
 use crate::cost::{cheapest, volume};
-use crate::generator::Generator;
+use crate::generator::{Generator, is_at_most};
 use crate::product::Product;
 use crate::{Action, Expr, Id, Store, estimate, extent, nest};
 
@@ -65,13 +65,17 @@ fn generate_each(
         return one(generator, general);
     };
     let mut name = "";
-    generator.branch_on_size(&variant.size, &variant.short, &mut |generator, short| {
-        if short {
-            one(generator, &variant.job);
-        } else {
-            name = generate_each(generator, others, general, one);
-        }
-    });
+    let Variant { size, short, job } = variant;
+    generator.either(
+        &is_at_most(&size.into(), short.highest()),
+        &mut |generator, holds| {
+            if holds {
+                generator.with_bounded(size, short, |generator| _ = one(generator, job));
+            } else {
+                name = generate_each(generator, others, general, one);
+            }
+        },
+    );
     name
 }
 
@@ -203,7 +207,9 @@ impl Variant {
         job.store.value = formula.rewrite(job.store.value, &mut |formula, id, mut expr| {
             if let Some(at) = expr.position_mut() {
                 rename_in(&mut at.value);
-                at.lookups.iter_mut().for_each(|lookup| rename(&mut lookup.0));
+                at.lookups
+                    .iter_mut()
+                    .for_each(|lookup| rename(&mut lookup.0));
             } else if let Expr::Reduce { axes, .. } | Expr::Contract { axes, .. } = &mut expr {
                 axes.iter_mut().for_each(rename);
             }

@@ -1,23 +1,15 @@
 //! Loads and stores of the present chunk, in the cheapest form that its addresses allow.
 
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
-use tensorlift_loops::{Access, Instruction, Locality, Register, Statement};
+use tensorlift_loops::{Access, Cpu, Instruction, Register, Statement};
 
 use super::Generator;
 use super::integers::{index_dtype, split_varying};
+use crate::Position;
 use crate::cost::SHORT_STRIDE;
-use crate::{Position, estimate, extent};
-
-pub(crate) const CACHE_LINE: usize = 64;
-
-/// How far ahead of a stream to fetch, in bytes.
-const STREAM_DISTANCE: usize = 2048;
-
-/// The same, when an inner loop runs across rows, all of which then wait in the cache.
-const STRIP_DISTANCE: usize = 256;
 
 /// How the lanes' elements lie, from the one at an offset.
-enum Spread {
+pub(super) enum Spread {
     Stride(Dim),
     Offsets(Register),
 }
@@ -113,6 +105,11 @@ impl Generator {
         }
     }
 
+    /// How many lanes of the present chunk are in use, unless all are.
+    pub(super) fn used_lanes(&self) -> Option<Dim> {
+        Some(self.scope.chunk.as_ref()?.partial.as_ref()?.0.clone())
+    }
+
     pub fn mask(&self) -> Option<Register> {
         self.scope
             .chunk
@@ -172,8 +169,18 @@ impl Generator {
             });
             return self.read(result);
         }
+        if let Spread::Stride(stride) = &spread
+            && let Some(stride @ 2..=SHORT_STRIDE) = stride.as_usize()
+            && self.target.cpu == Cpu::X86V4
+            && self
+                .used_lanes()
+                .is_some_and(|count| count.as_constant().is_none())
+        {
+            // This way the masks are made outside the loops.
+            return self.load_run(buffer, at, dtype, stride, 1)[0];
+        }
         let access = self.access(&spread, dtype);
-        self.fetch_ahead(buffer, &bytes, &spread, dtype);
+        self.fetch_ahead(buffer, &offset, &spread, dtype);
         self.fetch_next_row(buffer, at, &offset, dtype);
         self.load_from(buffer, &bytes, access, dtype)
     }
@@ -191,7 +198,7 @@ impl Generator {
                 self.mask_for(buffer, access),
             )
         };
-        self.fetch_ahead(buffer, &bytes, &spread, dtype);
+        self.fetch_ahead(buffer, &offset, &spread, dtype);
         let address = self.address(&bytes);
         self.push(Statement::Store {
             value,
@@ -225,7 +232,7 @@ impl Generator {
     pub fn chunk_address(&mut self, buffer: usize, at: &Position, dtype: DType) -> Dim {
         let (offset, spread) = self.spread(at);
         let bytes = self.element_address(buffer, &offset, dtype);
-        self.fetch_ahead(buffer, &bytes, &spread, dtype);
+        self.fetch_ahead(buffer, &offset, &spread, dtype);
         bytes
     }
 
@@ -238,66 +245,5 @@ impl Generator {
             access: Access::Contiguous,
             mask: None,
         });
-    }
-
-    fn fetch_ahead(&mut self, buffer: usize, bytes: &Dim, spread: &Spread, dtype: DType) {
-        if self.streaming
-            && !self.is_local(buffer)
-            && let Spread::Stride(stride) = spread
-            && let Some(stride @ 1..=SHORT_STRIDE) = stride.as_usize()
-        {
-            let mut loops = self
-                .scope
-                .axes
-                .iter()
-                .filter(|bound| bound.1.as_constant().is_none());
-            let lane = self.scope.chunk.as_ref().map(|chunk| &chunk.axis);
-            let across_rows = loops.next_back().map(|bound| &bound.0) != lane
-                && loops.any(|bound| Some(&bound.0) == lane);
-            let distance = if across_rows {
-                STRIP_DISTANCE
-            } else {
-                STREAM_DISTANCE
-            };
-            self.prefetch(
-                &(bytes + distance),
-                self.width() * stride * dtype.size(),
-                Locality::L1,
-            );
-        }
-    }
-
-    /// While the lanes look up elements of the row at `start`, fetches the next row. The processor
-    /// foresees no such access, and a gather that misses the cache holds up all that follows it.
-    fn fetch_next_row(
-        &mut self,
-        buffer: usize,
-        at: &Position,
-        start: &Dim,
-        dtype: DType,
-    ) -> Option<()> {
-        let lane = self.scope.chunk.as_ref()?.axis.clone();
-        let mut varying = at.lookups.iter().filter(|lookup| self.varies(lookup.1));
-        let (column, _) = varying.next().filter(|_| varying.next().is_none())?;
-        let density = (estimate(&extent(column)) / estimate(&extent(&lane))).ceil() as usize;
-        let worthwhile = at.value.slope(column)? == 1
-            && density <= SHORT_STRIDE
-            && !start.mentions(&lane)
-            && !self.is_local(buffer)
-            && start.bounds().1 > (self.target.l1_bytes / dtype.size()) as i64;
-        worthwhile.then_some(())?;
-        let (row, _) = (self.scope.axes.iter()).rfind(|bound| start.mentions(&bound.0))?;
-        let ahead = start + start.slope(row)? + Dim::from(&lane) * density;
-        let bytes = self.element_address(buffer, &ahead, dtype);
-        self.prefetch(&bytes, self.width() * density * dtype.size(), Locality::L1);
-        Some(())
-    }
-
-    /// Fetches `length` bytes.
-    pub fn prefetch(&mut self, start: &Dim, length: usize, locality: Locality) {
-        for offset in (0..length).step_by(CACHE_LINE) {
-            let address = self.address(&(start + offset));
-            self.push(Statement::Prefetch(address, locality));
-        }
     }
 }

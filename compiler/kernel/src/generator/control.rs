@@ -294,6 +294,31 @@ impl Generator {
         }
     }
 
+    /// The same, where all that is left after the whole runs is one masked run.
+    pub fn each_wide_chunk(
+        &mut self,
+        span: &Span,
+        vectors: usize,
+        body: &mut dyn FnMut(&mut Self),
+    ) {
+        if span.length.as_constant().is_some() {
+            return self.each_chunk(span, vectors, body);
+        }
+        let width = vectors * self.lanes;
+        let mut run = |this: &mut Self, piece: &Span, width| {
+            this.bind_lanes(piece, width);
+            body(this);
+        };
+        let rest = self.whole_pieces(span, width, |this, piece| run(this, &piece, width));
+        let mut sizes = vec![0, self.lanes, width];
+        sizes.dedup();
+        self.with_size(&rest.length, &sizes, &mut |this, size| {
+            if size > 0 {
+                run(this, &rest, size);
+            }
+        });
+    }
+
     /// Opens the loop over the kernel's tasks, one for each index of `shape`.
     pub fn each_task(&mut self, shape: &[Dim], body: impl FnOnce(&mut Self, Vec<Dim>)) {
         self.tasks = shape.iter().product();
@@ -411,30 +436,37 @@ impl Generator {
         self.branch(condition, body);
     }
 
-    /// Opens two whole schedules, each with its own tasks and workspace. The first runs if `size` is
-    /// within the bounds of `short`, which stands for it there.
-    pub fn branch_on_size(
-        &mut self,
-        size: &Symbol,
-        short: &Symbol,
-        body: &mut dyn FnMut(&mut Self, bool),
-    ) {
-        let (value, bound) = (Dim::from(size), short.highest());
-        let is_long = (&value - bound).maximum(0).minimum(1);
-        let (register, condition) = (self.evaluate(&value), self.evaluate(&is_long));
-        // Clamped, the size keeps the first schedule's needs small where they do not count.
-        let outside = |dim: &Dim| dim.with(short, &value.minimum(bound));
-        let (mut tasks, mut workspace_bytes) = (Dim::ZERO, Dim::ZERO);
-        self.branch(condition, &mut |this, long| {
-            this.symbols.insert(short.clone(), (register, this.depth()));
-            (this.tasks, this.tasks_done, this.workspace_bytes) = (Dim::ONE, Dim::ZERO, Dim::ZERO);
+    /// Opens two whole schedules, each with its own tasks and workspace. `condition`, which is 1 or
+    /// 0 and depends on sizes alone, says which of them runs.
+    pub fn either(&mut self, condition: &Dim, body: &mut dyn FnMut(&mut Self, bool)) {
+        let before = self.workspace_bytes.clone();
+        let (mut tasks, mut workspace_bytes) = (Dim::ZERO, before.clone());
+        self.branch_less(&Dim::ZERO, condition, &mut |this, holds| {
+            (this.tasks, this.tasks_done, this.workspace_bytes) =
+                (Dim::ONE, Dim::ZERO, before.clone());
             this.stashes.clear();
-            body(this, !long);
-            let runs = if long { is_long.clone() } else { -&is_long + 1 };
-            tasks = &tasks + outside(&this.tasks) * runs;
-            workspace_bytes = workspace_bytes.maximum(outside(&this.workspace_bytes));
+            body(this, holds);
+            tasks = &tasks
+                + &this.tasks
+                    * if holds {
+                        condition.clone()
+                    } else {
+                        -condition + 1
+                    };
+            workspace_bytes = workspace_bytes.maximum(&this.workspace_bytes);
         });
         (self.tasks, self.workspace_bytes) = (tasks, workspace_bytes);
+    }
+
+    /// Opens a whole schedule in which `short` stands for `size`, which is within its bounds here.
+    pub fn with_bounded(&mut self, size: &Symbol, short: &Symbol, body: impl FnOnce(&mut Self)) {
+        let register = self.evaluate(&size.into());
+        self.symbols.insert(short.clone(), (register, self.depth()));
+        body(self);
+        // Clamped, the size keeps this schedule's needs small where it does not run.
+        let clamped = Dim::from(size).minimum(short.highest());
+        self.tasks = self.tasks.with(short, &clamped);
+        self.workspace_bytes = self.workspace_bytes.with(short, &clamped);
     }
 
     /// Runs `body` with the first of the ascending `sizes` that is at least `needed`, or with the last.

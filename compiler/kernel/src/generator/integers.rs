@@ -21,9 +21,34 @@ impl Generator {
         let bytes = self.resolve(bytes);
         let displacement = i32::try_from(bytes.offset()).map_or(0, i64::from);
         Address {
-            base: self.evaluate(&(bytes - displacement)),
+            base: self.base(&(bytes - displacement)),
             displacement,
         }
+    }
+
+    /// Addresses that lie a symbolic stride apart are found from the first of them. Otherwise every
+    /// loop around them would keep a partial sum for each.
+    fn base(&mut self, bytes: &Dim) -> Register {
+        let is_local = |atom: &Atom| atom.any_symbol(&mut |symbol| symbol.id() >= FIRST_LOCAL);
+        let terms = bytes.terms().iter();
+        let moving = Dim::from_terms(
+            terms
+                .filter(|term| term.factors.iter().any(is_local))
+                .cloned(),
+        );
+        let depth = self.depth_of(bytes);
+        let block = &mut self.blocks[depth];
+        let first = block
+            .addresses
+            .entry(moving)
+            .or_insert_with(|| bytes.clone())
+            .clone();
+        if first == *bytes || depth == 0 || block.integers.contains_key(bytes) {
+            return self.evaluate(bytes);
+        }
+        let register = self.arithmetic(depth, IntegerOp::Add, [bytes - &first, first]);
+        self.blocks[depth].integers.insert(bytes.clone(), register);
+        register
     }
 
     /// Names an integer of the present block, which is known to lie in `0..extent`.
@@ -95,17 +120,21 @@ impl Generator {
             }
             None => self.last_step(dim, depth),
         };
-        let [a, b] = [a, b].map(|operand| match operand.as_constant() {
+        let register = self.arithmetic(depth, operation, [a, b]);
+        self.blocks[depth].integers.insert(dim.clone(), register);
+        register
+    }
+
+    fn arithmetic(&mut self, depth: usize, operation: IntegerOp, operands: [Dim; 2]) -> Register {
+        let [a, b] = operands.map(|operand| match operand.as_constant() {
             Some(constant) => self.define_at(depth, Kind::Integer, Instruction::Integer(constant)),
             None => self.evaluate(&operand),
         });
-        let register = self.define_at(
+        self.define_at(
             depth,
             Kind::Integer,
             Instruction::Arithmetic(operation, a, b),
-        );
-        self.blocks[depth].integers.insert(dim.clone(), register);
-        register
+        )
     }
 
     /// Splits a sum or product into what outer loops can compute and what they cannot.
@@ -238,6 +267,11 @@ pub(crate) fn split_varying<'a>(
     );
     let rest = dim - &varying;
     (varying, rest)
+}
+
+/// 1 if `a <= b`, and otherwise 0.
+pub(crate) fn is_at_most(a: &Dim, b: &Dim) -> Dim {
+    (b - a + 1).maximum(0).minimum(1)
 }
 
 /// The narrowest type in which `dim` can be evaluated.

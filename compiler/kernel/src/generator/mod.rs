@@ -3,6 +3,7 @@
 mod access;
 mod buffers;
 mod control;
+mod fetch;
 mod integers;
 mod reduce;
 mod transpose;
@@ -14,10 +15,10 @@ use tensorlift_loops::{
     ALIGNMENT, Function, Instruction, Kind, Register, Statement, Target, Variable,
 };
 
-pub(crate) use self::access::CACHE_LINE;
 use self::buffers::Buffer;
 pub(crate) use self::control::Span;
-pub(crate) use self::integers::{index_dtype, split_varying};
+pub(crate) use self::fetch::{CACHE_LINE, Streaming};
+pub(crate) use self::integers::{index_dtype, is_at_most, split_varying};
 use crate::cost::Work;
 use crate::{Argument, Formula, Id, Precision, Schedule};
 
@@ -43,8 +44,11 @@ pub(crate) struct Generator {
     tasks_done: Dim,
     /// Values that one loop over a row saves for later ones.
     stashes: FxHashMap<Id, reduce::Stash>,
-    /// Whether contiguous accesses fetch ahead, because they stream through more than the cache holds.
-    pub streaming: bool,
+    /// For a load at a short stride, those that are needed too and fill the gaps between its lanes.
+    neighbours: FxHashMap<Id, Vec<Id>>,
+    /// How many rows are folded side by side, each with that many times fewer vectors at once.
+    pub rows_together: usize,
+    pub streaming: Streaming,
     /// Whether the model has more weights than the caches keep from one call to the next.
     pub cold_weights: bool,
 }
@@ -53,6 +57,8 @@ pub(crate) struct Generator {
 struct Block {
     statements: Vec<Statement>,
     integers: FxHashMap<Dim, Register>,
+    /// For the part of an address that pointers and counters make, the first address that had it.
+    addresses: FxHashMap<Dim, Dim>,
     /// By how many lanes are chosen, and of how many.
     masks: FxHashMap<(Dim, usize), Register>,
 }
@@ -103,7 +109,9 @@ impl Generator {
             tasks: Dim::ONE,
             tasks_done: Dim::ZERO,
             stashes: FxHashMap::default(),
-            streaming: false,
+            neighbours: FxHashMap::default(),
+            rows_together: 1,
+            streaming: Streaming::Nothing,
             cold_weights: false,
         }
     }

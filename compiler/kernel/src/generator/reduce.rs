@@ -1,6 +1,6 @@
 //! Reductions: across lanes where a reduced axis is contiguous, and otherwise lane by lane.
 
-use tensorlift_graph::{Dim, Monoid, Scalar, Symbol};
+use tensorlift_graph::{DType, Dim, Monoid, Scalar, Symbol};
 use tensorlift_loops::{Instruction, Register, Variable};
 
 use super::{Generator, Span};
@@ -22,9 +22,24 @@ pub(super) struct Stash {
 #[derive(Clone, Copy)]
 struct Reduction<'a> {
     monoid: Monoid,
-    body: Id,
+    /// One for each of the rows that are folded side by side.
+    bodies: &'a [Id],
+    dtype: DType,
     /// The reduced axis that is in the lanes, if one is.
     lane: Option<&'a Symbol>,
+}
+
+impl Reduction<'_> {
+    fn function(self) -> Scalar {
+        self.monoid.combine(self.dtype)
+    }
+
+    /// Whether this many terms may be too many for one accumulator.
+    fn is_blocked(self, terms: &Dim) -> bool {
+        self.monoid == Monoid::Sum
+            && self.dtype.is_float()
+            && terms.bounds().1 > TERMS_PER_BLOCK as i64
+    }
 }
 
 impl Generator {
@@ -49,34 +64,47 @@ impl Generator {
         }
     }
 
-    pub(super) fn reduce(&mut self, id: Id, monoid: Monoid, axes: &[Symbol], body: Id) -> Register {
-        let across_lanes = !self.varies(id);
-        let result = self.scoped(|this| {
+    /// Computes copies of one reduction, which differ in their bodies only, in the same loops.
+    pub fn reduce(&mut self, ids: &[Id]) -> Vec<Register> {
+        let Expr::Reduce { monoid, axes, body } = self.formula[ids[0]].clone() else {
+            unreachable!("it is a reduction")
+        };
+        let bodies: Vec<Id> = ids
+            .iter()
+            .map(|&id| self.formula[id].operands()[0])
+            .collect();
+        let across_lanes = !self.varies(ids[0]);
+        let results = self.scoped(|this| {
             if across_lanes {
                 this.leave_lanes();
             }
             axes.iter().for_each(|axis| this.unbind(axis));
             let lane = if across_lanes {
-                this.best_reduction_lane(axes, body).0
+                this.best_reduction_lane(&axes, body).0
             } else {
                 None
             };
             let mut order: Vec<&Symbol> = axes.iter().collect();
             order.sort_by_key(|&axis| (Some(axis) == lane, -this.stride_along(body, axis) as i64));
             let spans: Vec<Span> = order.into_iter().map(Span::whole).collect();
-            let lanewise = this.fold_spans(Reduction { monoid, body, lane }, &spans);
-            if lane.is_some() {
-                this.fold_lanes(monoid, lanewise)
-            } else {
-                lanewise
+            let reduction = Reduction {
+                monoid,
+                bodies: &bodies,
+                dtype: this.formula.dtype(body),
+                lane,
+            };
+            let mut results = this.fold_spans(reduction, &spans);
+            for result in results.iter_mut().filter(|_| lane.is_some()) {
+                *result = this.fold_lanes(monoid, *result);
             }
+            results
         });
-        for id in self.formula.reach_in_one_loop(&[body]) {
+        for id in self.formula.reach_in_one_loop(&bodies) {
             self.stashes
                 .entry(id)
                 .and_modify(|stash| stash.filled = true);
         }
-        result
+        results
     }
 
     /// All lanes of one machine vector combined, in every lane.
@@ -97,122 +125,136 @@ impl Generator {
             .fold(0.0, f64::max)
     }
 
-    fn accumulator(&mut self, reduction: Reduction, lanes: usize) -> Variable {
-        let dtype = self.formula.dtype(reduction.body);
-        let identity = self.vector(
-            dtype,
-            lanes,
-            Instruction::Constant(reduction.monoid.identity(dtype)),
-        );
-        self.variable(identity)
+    fn identity(&mut self, reduction: Reduction, lanes: usize) -> Register {
+        let Reduction { monoid, dtype, .. } = reduction;
+        self.vector(dtype, lanes, Instruction::Constant(monoid.identity(dtype)))
     }
 
-    /// Folds the body over `spans`, of which the last is in the lanes if any is.
-    fn fold_spans(&mut self, reduction: Reduction, spans: &[Span]) -> Register {
-        self.hoist(&[reduction.body]);
+    fn accumulators(&mut self, reduction: Reduction, lanes: usize) -> Vec<Variable> {
+        let identity = self.identity(reduction, lanes);
+        reduction
+            .bodies
+            .iter()
+            .map(|_| self.variable(identity))
+            .collect()
+    }
+
+    fn read_all(&mut self, variables: &[Variable]) -> Vec<Register> {
+        variables
+            .iter()
+            .map(|&variable| self.read(variable))
+            .collect()
+    }
+
+    /// Folds the bodies over `spans`, of which the last is in the lanes if any is.
+    fn fold_spans(&mut self, reduction: Reduction, spans: &[Span]) -> Vec<Register> {
+        self.hoist(reduction.bodies);
         let Some((span, inner)) = spans.split_first() else {
-            return self.value(reduction.body);
+            return self.values(reduction.bodies);
         };
         if reduction.lane == Some(&span.axis) {
             return self.fold_run(reduction, span);
         }
-        let dtype = self.formula.dtype(reduction.body);
-        let total = self.accumulator(reduction, self.width());
-        let add = |this: &mut Self, spans: &[Span]| {
-            let part = this.fold_spans(reduction, spans);
-            this.update(total, reduction.monoid.combine(dtype), &[part]);
-        };
-        if self.is_blocked(reduction, &span.length) {
-            self.repeat(&span.length.ceil_div(TERMS_PER_BLOCK), |this, index| {
-                add(
-                    this,
-                    &[&[span.block(&index, TERMS_PER_BLOCK)], inner].concat(),
-                )
-            });
-        } else {
-            self.each(span, |this| {
-                if inner.is_empty() {
-                    this.accumulate(reduction, total)
-                } else {
-                    add(this, inner)
-                }
-            });
+        if !reduction.is_blocked(&span.length) {
+            return self.fold_steps(reduction, span, inner);
         }
-        self.read(total)
+        let totals = self.accumulators(reduction, self.width());
+        self.repeat(&span.length.ceil_div(TERMS_PER_BLOCK), |this, index| {
+            let parts = this.fold_steps(reduction, &span.block(&index, TERMS_PER_BLOCK), inner);
+            this.add_parts(reduction, &totals, &parts);
+        });
+        self.read_all(&totals)
     }
 
-    /// Whether this many terms may be too many for one accumulator.
-    fn is_blocked(&self, reduction: Reduction, terms: &Dim) -> bool {
-        reduction.monoid == Monoid::Sum
-            && self.formula.dtype(reduction.body).is_float()
-            && terms.bounds().1 > TERMS_PER_BLOCK as i64
+    /// The same, with one accumulator for all of `span`, which is not in the lanes.
+    fn fold_steps(&mut self, reduction: Reduction, span: &Span, inner: &[Span]) -> Vec<Register> {
+        let totals = self.accumulators(reduction, self.width());
+        self.each(span, |this| {
+            if inner.is_empty() {
+                this.accumulate(reduction, &totals)
+            } else {
+                let parts = this.fold_spans(reduction, inner);
+                this.add_parts(reduction, &totals, &parts);
+            }
+        });
+        self.read_all(&totals)
     }
 
-    /// Gives one machine vector whose lanes are still to be folded.
-    fn fold_run(&mut self, reduction: Reduction, span: &Span) -> Register {
-        let (lanes, vectors) = (self.lanes, self.interleaving(reduction.body));
-        let dtype = self.formula.dtype(reduction.body);
-        let (mut wide, mut rest) = (Vec::new(), span.clone());
+    fn add_parts(&mut self, reduction: Reduction, totals: &[Variable], parts: &[Register]) {
+        for (&total, &part) in totals.iter().zip(parts) {
+            self.update(total, reduction.function(), &[part]);
+        }
+    }
+
+    /// Gives one machine vector for each body, whose lanes are still to be folded.
+    fn fold_run(&mut self, reduction: Reduction, span: &Span) -> Vec<Register> {
+        let lanes = self.lanes;
+        let vectors = (self.interleaving(reduction.bodies[0]) / self.rows_together).max(1);
+        let (mut wide, mut rest) = (vec![Vec::new(); reduction.bodies.len()], span.clone());
         let length = span.length.as_usize();
         if length.is_none_or(|length| !(1..2 * vectors * lanes).contains(&length)) {
-            let total = self.accumulator(reduction, lanes);
+            let totals = self.accumulators(reduction, lanes);
             if span.length.bounds().1 >= (vectors * lanes) as i64 {
-                rest = self.fold_pieces(reduction, span, vectors * lanes, total);
+                rest = self.fold_pieces(reduction, span, vectors * lanes, &totals);
             }
             if rest.length.as_constant().is_none() {
                 self.each_chunk(&rest, vectors, &mut |this| {
-                    this.accumulate(reduction, total)
+                    this.accumulate(reduction, &totals)
                 });
-                return self.read(total);
+                return self.read_all(&totals);
             }
-            wide.push(self.read(total));
+            wide = totals.iter().map(|&total| vec![self.read(total)]).collect();
         }
         // No loop is opened, so these terms need no accumulator.
         self.each_chunk(&rest, vectors, &mut |this| {
-            let term = this.value(reduction.body);
-            let term = this.widen(term, this.width());
-            let identity = Instruction::Constant(reduction.monoid.identity(dtype));
-            let identity = this.vector(dtype, lanes, identity);
-            wide.push(this.in_used_lanes(term, identity));
+            for (terms, term) in wide.iter_mut().zip(this.values(reduction.bodies)) {
+                let term = this.widen(term, this.width());
+                let identity = this.identity(reduction, lanes);
+                terms.push(this.in_used_lanes(term, identity));
+            }
         });
-        self.combine_machine_vectors(reduction.monoid.combine(dtype), &wide)
+        let combine = |terms: &Vec<_>| self.combine_machine_vectors(reduction.function(), terms);
+        wide.iter().map(combine).collect()
     }
 
-    /// Folds each whole piece of `width` positions into `total`, and returns what is left of the span.
+    /// Folds each whole piece of `width` positions into `totals`, and returns what is left of the span.
     fn fold_pieces(
         &mut self,
         reduction: Reduction,
         span: &Span,
         width: usize,
-        total: Variable,
+        totals: &[Variable],
     ) -> Span {
-        let function = reduction.monoid.combine(self.formula.dtype(reduction.body));
         let pieces = self.resolve(&span.length).floor_div(width);
-        let fold = |this: &mut Self, first: Dim, count: &Dim| {
-            let part = this.accumulator(reduction, width);
+        let accumulate = |this: &mut Self, first: &Dim, count: &Dim, totals: &[Variable]| {
             let block = Span {
-                axis: span.axis.clone(),
-                start: first * width + &span.start,
                 length: count * width,
+                ..span.after(&(first * width))
             };
             this.whole_pieces(&block, width, |this, piece| {
                 this.bind_lanes(&piece, width);
-                this.accumulate(reduction, part);
+                this.accumulate(reduction, totals);
             });
-            let part = this.read(part);
-            let part = this.combine_machine_vectors(function, &[part]);
-            this.update(total, function, &[part]);
         };
-        if self.is_blocked(reduction, &pieces) {
+        let fold = |this: &mut Self, first: &Dim, count: &Dim| {
+            let parts = this.accumulators(reduction, width);
+            accumulate(this, first, count, &parts);
+            for (&total, part) in totals.iter().zip(this.read_all(&parts)) {
+                let part = this.combine_machine_vectors(reduction.function(), &[part]);
+                this.update(total, reduction.function(), &[part]);
+            }
+        };
+        if reduction.is_blocked(&pieces) {
             self.repeat(&pieces.ceil_div(TERMS_PER_BLOCK), |this, index| {
                 let first = index * TERMS_PER_BLOCK;
-                let count = (&pieces - &first).minimum(TERMS_PER_BLOCK);
-                fold(this, first, &count);
+                fold(this, &first, &(&pieces - &first).minimum(TERMS_PER_BLOCK));
             });
+        } else if width == self.lanes {
+            accumulate(self, &Dim::ZERO, &pieces, totals);
         } else {
             self.branch_less(&Dim::ZERO, &pieces, &mut |this, any| {
                 if any {
-                    fold(this, Dim::ZERO, &pieces);
+                    fold(this, &Dim::ZERO, &pieces);
                 }
             });
         }
@@ -257,32 +299,34 @@ impl Generator {
         })
     }
 
-    fn accumulate(&mut self, reduction: Reduction, total: Variable) {
-        let Reduction { monoid, body, lane } = reduction;
-        let (function, operands) = match self.formula[body].clone() {
-            Expr::Map(Scalar::Mul, factors)
-                if monoid == Monoid::Sum && !self.stashes.contains_key(&body) =>
-            {
-                (
-                    Scalar::MulAdd,
-                    factors.iter().map(|&factor| self.value(factor)).collect(),
-                )
-            }
-            _ => (
-                monoid.combine(self.formula.dtype(body)),
-                vec![self.value(body)],
-            ),
-        };
-        let old = self.read(total);
-        let mut new = self.map(function, &[&operands[..], &[old]].concat());
-        if lane.is_some() {
-            new = self.in_used_lanes(new, old);
+    fn accumulate(&mut self, reduction: Reduction, totals: &[Variable]) {
+        let first = reduction.bodies[0];
+        let fuses = reduction.monoid == Monoid::Sum
+            && matches!(self.formula[first], Expr::Map(Scalar::Mul, _))
+            && !self.stashes.contains_key(&first);
+        if !fuses {
+            self.values(reduction.bodies);
         }
-        self.assign(total, new);
+        for (&body, &total) in reduction.bodies.iter().zip(totals) {
+            let (function, operands) = match fuses {
+                true => (Scalar::MulAdd, self.formula[body].operands().to_vec()),
+                false => (reduction.function(), vec![body]),
+            };
+            let mut operands: Vec<Register> =
+                operands.into_iter().map(|id| self.value(id)).collect();
+            let old = self.read(total);
+            operands.push(old);
+            let mut new = self.map(function, &operands);
+            if reduction.lane.is_some() {
+                new = self.in_used_lanes(new, old);
+            }
+            self.assign(total, new);
+        }
     }
 
     /// Arranges that costly values which several loops over `axis` need are computed by the first only.
-    pub fn plan_stashes(&mut self, root: Id, axis: &Symbol) {
+    /// The axis has at most `length` positions wherever they are.
+    pub fn plan_stashes(&mut self, root: Id, axis: &Symbol, length: &Dim) {
         let formula = &self.formula;
         let body_along_axis = |id| match &formula[id] {
             Expr::Reduce { axes, body, .. } if axes.contains(axis) => {
@@ -318,17 +362,19 @@ impl Generator {
             chosen.extend(reached.into_iter().filter(|&id| worthwhile(id)));
         }
         for id in chosen {
-            if !self.stashes.contains_key(&id) {
-                let buffer = self.padded_buffer(&extent(axis), self.formula.dtype(id));
-                self.stashes.insert(
-                    id,
-                    Stash {
-                        buffer,
-                        axis: axis.clone(),
-                        filled: false,
-                    },
-                );
-            }
+            let buffer = match self.stashes.get(&id) {
+                Some(stash) => stash.buffer,
+                None => self.padded_buffer(length, self.formula.dtype(id)),
+            };
+            let (axis, filled) = (axis.clone(), false);
+            self.stashes.insert(
+                id,
+                Stash {
+                    buffer,
+                    axis,
+                    filled,
+                },
+            );
         }
     }
 

@@ -1,6 +1,8 @@
 //! Moves several strided vectors at once, as contiguous rows that are transposed in registers.
 
-use tensorlift_graph::Dim;
+use std::collections::BTreeMap;
+
+use tensorlift_graph::{DType, Dim};
 use tensorlift_loops::{Access, Register, Statement};
 
 use super::Generator;
@@ -32,14 +34,7 @@ impl Generator {
         let is_dense =
             wanted.as_usize() == Some(ways) && at.value.slope(&chunk.axis) == Some(ways.into());
         if ways <= SHORT_STRIDE && is_dense {
-            // The rows follow each other, so one run holds them all.
-            let (bytes, mask) = (
-                self.chunk_address(buffer, &at, dtype),
-                self.first_lanes(&(count * ways), lanes * ways),
-            );
-            let run = self.load_at(&bytes, dtype, lanes * ways, mask);
-            let column = |first| self.shuffle(&[run], (0..lanes).map(|lane| lane * ways + first));
-            return Some((0..ways).map(column).collect());
+            return Some(self.load_run(buffer, &at, dtype, ways, ways));
         }
         (self.transposing_cycles(ways) < gathering).then_some(())?;
         let mask = self.first_lanes(&self.resolve(wanted), lanes);
@@ -60,6 +55,76 @@ impl Generator {
         rows.into_iter().take(ids.len()).collect()
     }
 
+    /// The first `ways` columns of rows that have `stride` elements and follow each other.
+    pub(super) fn load_run(
+        &mut self,
+        buffer: usize,
+        at: &Position,
+        dtype: DType,
+        stride: usize,
+        ways: usize,
+    ) -> Vec<Register> {
+        let (width, bytes) = (self.width(), self.chunk_address(buffer, at, dtype));
+        let count = self
+            .used_lanes()
+            .map_or(width.into(), |count| count.minimum(width));
+        let mask = self.first_lanes(&((count - 1) * stride + ways), width * stride);
+        let run = self.load_at(&bytes, dtype, width * stride, mask);
+        let column = |first| self.shuffle(&[run], (0..width).map(|lane| lane * stride + first));
+        (0..ways).map(column).collect()
+    }
+
+    /// Runs `body`, which computes all of `roots`. Loads that fill each other's gaps are then made together.
+    pub fn sharing_loads<T>(&mut self, roots: &[Id], body: impl FnOnce(&mut Self) -> T) -> T {
+        let needed = self.formula.reach_in_one_loop(roots);
+        let place = |&id: &Id| match &self.formula[id] {
+            Expr::Load { buffer, at } if at.lookups.is_empty() => {
+                Some(((*buffer, at.value.clone()), id))
+            }
+            _ => None,
+        };
+        let loads: BTreeMap<(usize, Dim), Id> = needed.iter().filter_map(place).collect();
+        let lane = self.scope.chunk.as_ref().map(|chunk| &chunk.axis);
+        for ((buffer, at), id) in &loads {
+            let stride = lane.and_then(|lane| at.slope(lane)?.as_usize());
+            if let Some(stride @ 2..=SHORT_STRIDE) = stride
+                && !self.neighbours.contains_key(id)
+                && let Some(group) = (0..stride)
+                    .map(|step| loads.get(&(*buffer, at + step)).copied())
+                    .collect::<Option<Vec<Id>>>()
+            {
+                self.neighbours
+                    .extend(group.iter().map(|&id| (id, group.clone())));
+            }
+        }
+        let result = body(self);
+        self.neighbours.clear();
+        result
+    }
+
+    /// Loads `id` and provides its neighbours, if [`Generator::sharing_loads`] found any.
+    pub(super) fn load_with_neighbours(&mut self, id: Id) -> Option<Register> {
+        let group = self
+            .neighbours
+            .get(&id)
+            .filter(|_| self.varies(id))?
+            .clone();
+        let Expr::Load { buffer, at } = self.formula[group[0]].clone() else {
+            return None;
+        };
+        let columns = self.load_run(
+            buffer,
+            &at,
+            self.formula.dtype(id),
+            group.len(),
+            group.len(),
+        );
+        for (&id, column) in group.iter().zip(columns) {
+            self.scope.values.entry(id).or_insert(column);
+        }
+        Some(self.scope.values[&id])
+    }
+
     /// Stores the lanes of `values` in turn, side by side from `first` on.
     pub fn store_woven(&mut self, buffer: usize, first: &Position, values: &[Register]) {
         let (width, ways, dtype) = (self.width(), values.len(), self.shape(values[0]).0);
@@ -71,12 +136,8 @@ impl Generator {
             &values,
             (0..width * ways).map(|lane| lane % ways * width + lane / ways),
         );
-        let partial = self
-            .scope
-            .chunk
-            .as_ref()
-            .and_then(|chunk| chunk.partial.clone());
-        let mask = partial.and_then(|(count, _)| self.first_lanes(&(count * ways), width * ways));
+        let mask =
+            (self.used_lanes()).and_then(|count| self.first_lanes(&(count * ways), width * ways));
         let bytes = self.element_address(buffer, &first.value, dtype);
         let (address, access) = (self.address(&bytes), Access::Contiguous);
         self.push(Statement::Store {

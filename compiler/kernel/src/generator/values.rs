@@ -77,7 +77,9 @@ impl Generator {
             }
             _ if self.is_stashed(id) => self.unstash(id),
             Expr::Index(at) => self.index(&at, dtype),
-            Expr::Load { buffer, at } => self.load(buffer, &at, dtype),
+            Expr::Load { buffer, at } => {
+                (self.load_with_neighbours(id)).unwrap_or_else(|| self.load(buffer, &at, dtype))
+            }
             Expr::Map(function, operands) => {
                 let operands: Vec<Register> = operands
                     .iter()
@@ -98,7 +100,7 @@ impl Generator {
                 let value = self.value(operand);
                 self.not_positive(value)
             }
-            Expr::Reduce { monoid, axes, body } => self.reduce(id, monoid, &axes, body),
+            Expr::Reduce { .. } => self.reduce(&[id])[0],
             Expr::Contract { .. } | Expr::Attend { .. } => unreachable!("its schedule provides it"),
         };
         self.stash(id, value);
@@ -111,10 +113,15 @@ impl Generator {
         self.define(self.kind(value), Instruction::Bounded { value, min, max })
     }
 
-    /// Computes the parts of `roots` that need no axis beyond those bound now, before a loop over one.
-    pub fn hoist(&mut self, roots: &[Id]) {
+    /// Whether `id` needs no axis beyond those bound now.
+    pub fn is_ready(&self, id: Id) -> bool {
         let is_bound = |axis: &u32| self.scope.axes.iter().any(|bound| bound.0.id() == *axis);
-        let ready = |id: Id| self.formula.free(id).iter().all(is_bound);
+        self.formula.free(id).iter().all(is_bound)
+    }
+
+    /// Computes the parts of `roots` that are ready, before a loop over a further axis.
+    pub fn hoist(&mut self, roots: &[Id]) {
+        let ready = |id: Id| self.is_ready(id);
         let reached = self.formula.reach_through(roots, |id| {
             !ready(id) && !self.is_known(id) && self.formula[id].bound_axes().is_empty()
         });

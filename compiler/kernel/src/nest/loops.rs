@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use tensorlift_graph::{Dim, Symbol};
-use tensorlift_loops::Instruction;
+use tensorlift_loops::{Cpu, Instruction};
 
 use super::jam::{self, Jam, Sharing};
-use super::{bitwise, scatter};
+use super::{bitwise, rows, scatter};
 use crate::cost::volume;
-use crate::generator::{Generator, Span};
-use crate::{Action, Id, Store, estimate, extent};
+use crate::generator::{Generator, Span, Streaming};
+use crate::{Action, Expr, Id, Store, extent};
 
 /// From this many cycles on, the processor no longer overlaps one step of a loop with the next.
 const LONG_CHAIN_CYCLES: f64 = 24.0;
@@ -22,7 +22,7 @@ pub(crate) struct Nest {
     /// Machine vectors per step along the lane axis.
     vectors: usize,
     jam: Option<Jam>,
-    streaming: bool,
+    streaming: Streaming,
     /// Whether the destination has room for whole vectors.
     padded: bool,
 }
@@ -54,11 +54,15 @@ impl Nest {
             .flat_map(|&id| formula[id].bound_axes())
             .filter(|axis| !axes.contains(axis));
         let folded: BTreeSet<&Symbol> = folded.collect();
-        let bytes = estimate(&volume(axes.iter().chain(folded.iter().copied())))
-            * formula.dtype(store.value).size() as f64;
-        let streaming = axes.len() + folded.len() <= 2
-            && jam.as_ref().is_none_or(Jam::is_whole)
-            && bytes > generator.target.l2_bytes as f64;
+        // Symbolic sizes may turn out large, and fetching ahead costs little where they do not.
+        let bytes =
+            volume(axes.iter().chain(folded.iter().copied())) * formula.dtype(store.value).size();
+        let is_large = bytes.bounds().1 > generator.target.l2_bytes as i64;
+        let streaming = match axes.len() + folded.len() {
+            _ if !is_large || jam.as_ref().is_some_and(|jam| !jam.is_whole()) => Streaming::Nothing,
+            ..=2 => Streaming::Rows,
+            _ => Streaming::Runs,
+        };
         Nest {
             store,
             action,
@@ -78,8 +82,17 @@ impl Nest {
         lane: &Symbol,
     ) -> Nest {
         Nest {
-            streaming: false,
+            streaming: Streaming::Nothing,
             ..Nest::new(generator, axes, store, Action::Write, Some(lane.clone()))
+        }
+    }
+
+    /// Makes it fold rows side by side.
+    pub(super) fn with_rows(self, jam: Jam) -> Nest {
+        Nest {
+            vectors: 1,
+            jam: Some(jam),
+            ..self
         }
     }
 
@@ -111,7 +124,7 @@ impl Nest {
         generator.streaming = self.streaming;
         generator
             .scoped(|generator| self.descend(generator, spans, std::slice::from_ref(&self.store)));
-        generator.streaming = false;
+        generator.streaming = Streaming::Nothing;
     }
 
     fn descend(&self, generator: &mut Generator, spans: &[Span], stores: &[Store]) {
@@ -144,6 +157,31 @@ impl Nest {
                     let running = generator.map(tensorlift_graph::Scalar::Cast(dtype), &[running]);
                     generator.store(self.store.buffer, &self.store.at, running);
                 });
+            }
+            (
+                _,
+                Some(Jam {
+                    axis,
+                    copies,
+                    sharing: Sharing::Rows,
+                }),
+            ) if *axis == span.axis => {
+                // The rows left over sum in the same order, so that equal rows give equal results.
+                generator.rows_together = copies[0];
+                [copies[0], 1]
+                    .into_iter()
+                    .fold(span.clone(), |rest, copies| {
+                        let places: Vec<Dim> =
+                            (0..copies).map(|copy| Dim::from(axis) + copy).collect();
+                        let shift = |place| shift(generator, &self.store, axis, place);
+                        let shifted: Vec<Store> = places.iter().map(shift).collect();
+                        generator.whole_pieces(&rest, copies, |generator, piece| {
+                            generator.bind(axis, &piece.start);
+                            rows::fold(generator, &self.store, axis, &places, self.lane.as_ref());
+                            self.descend(generator, inner, &shifted);
+                        })
+                    });
+                generator.rows_together = 1;
             }
             (_, Some(jam @ Jam { axis, copies, .. })) if *axis == span.axis => {
                 let is_open =
@@ -183,15 +221,29 @@ impl Nest {
                     }
                     _ => span.clone(),
                 };
-                generator.each_chunk(span, self.vectors, &mut |generator| {
-                    self.descend(generator, inner, stores)
-                });
+                let mut body = |generator: &mut Generator| self.descend(generator, inner, stores);
+                if self.waits_across_rows(generator) {
+                    generator.each_wide_chunk(span, self.vectors, &mut body);
+                } else {
+                    generator.each_chunk(span, self.vectors, &mut body);
+                }
             }
             (&Action::Scatter { valid, combine }, _) if inner.is_empty() => {
                 scatter::update_each(generator, valid, &self.store, combine, span);
             }
             _ => generator.each(span, |generator| self.descend(generator, inner, stores)),
         }
+    }
+
+    /// Whether each step along the lanes is one light loop down the rows, in which a vector waits
+    /// for the one before, and masks cost nothing.
+    fn waits_across_rows(&self, generator: &Generator) -> bool {
+        let formula = &generator.formula;
+        let lanewise = |lane| formula.depends(self.store.value, lane);
+        generator.target.cpu == Cpu::X86V4
+            && matches!(formula[self.store.value], Expr::Reduce { body, .. } if formula.arithmetic_cycles(body) <= 2.0)
+            && self.lane.as_ref().is_some_and(lanewise)
+            && !generator.is_local(self.store.buffer)
     }
 
     /// Writes the positions of `rest`, at most `most`, with loads that are transposed together.
@@ -248,7 +300,8 @@ impl Nest {
         if let Action::Scatter { valid, combine } = self.action {
             return scatter::update_if(generator, valid, &self.store, combine);
         }
-        let values = generator.values(&stores.iter().map(|store| store.value).collect::<Vec<_>>());
+        let roots: Vec<Id> = stores.iter().map(|store| store.value).collect();
+        let values = generator.sharing_loads(&roots, |generator| generator.values(&roots));
         if stores.len() > 1
             && self
                 .jam

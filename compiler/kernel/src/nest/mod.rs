@@ -4,15 +4,16 @@ mod bitwise;
 mod jam;
 mod loops;
 mod prepare;
+mod rows;
 mod scatter;
 mod staged;
 
-use tensorlift_graph::Symbol;
+use tensorlift_graph::{Dim, Symbol};
 
 pub(crate) use self::loops::Nest;
 pub(crate) use self::prepare::{sum_of_products, with_packed_constants};
 use self::staged::Staged;
-use crate::cost::cheapest;
+use crate::cost::{cheapest, volume};
 use crate::generator::{Generator, Span};
 use crate::variants::Choice;
 use crate::{Action, Expr, Id, Store, estimate, extent};
@@ -53,10 +54,38 @@ pub(crate) fn generate(
     }
     if let Some(lane) = lane {
         store.value = prepare::for_lane(generator, store.value, lane);
-        generator.plan_stashes(store.value, lane);
     }
-    let (mut order, mut parallel) = loop_order(generator, axes, &store, action, lane);
-    let nest = Nest::new(generator, axes, store, action.clone(), lane.cloned());
+    let (order, parallel) = loop_order(generator, axes, &store, action, lane);
+    let together = (order[..parallel].last())
+        .filter(|_| *action == Action::Write)
+        .and_then(|axis| rows::choose(generator, store.value, axis, lane));
+    let (mut jam, suits) = together.map_or((None, Dim::ZERO), |(jam, suits)| (Some(jam), suits));
+    generator.either(&suits, &mut |generator, together| {
+        let mut nest = Nest::new(
+            generator,
+            axes,
+            store.clone(),
+            action.clone(),
+            lane.cloned(),
+        );
+        if let Some(jam) = jam.take_if(|_| together) {
+            nest = nest.with_rows(jam);
+        } else if let Some(lane) = lane {
+            generator.plan_stashes(store.value, lane, &extent(lane));
+        }
+        run_tasks(generator, &nest, order.clone(), parallel, cycles);
+    });
+    name
+}
+
+/// Divides the first `parallel` axes of `order` among tasks, for a nest that takes `cycles` in all.
+fn run_tasks(
+    generator: &mut Generator,
+    nest: &Nest,
+    mut order: Vec<Symbol>,
+    mut parallel: usize,
+    cycles: f64,
+) {
     // An axis that one step covers has no loop, and nothing to give to tasks.
     if let Some(position) = order.iter().position(|axis| nest.covers(axis)) {
         order[position..].rotate_left(1);
@@ -64,7 +93,10 @@ pub(crate) fn generate(
     }
 
     // Tasks take the outer axes whole, and pieces of the first axis whose steps are short enough.
-    let task_cycles = (cycles / 2.0).clamp(SHORTEST_TASK_CYCLES, TASK_CYCLES);
+    let task_cycles = match volume(&order).as_constant() {
+        Some(_) => (cycles / 2.0).clamp(SHORTEST_TASK_CYCLES, TASK_CYCLES),
+        None => TASK_CYCLES,
+    };
     let (mut whole, mut step_cycles) = (0, cycles);
     while whole < parallel {
         step_cycles /= estimate(&extent(&order[whole])).max(1.0);
@@ -94,7 +126,6 @@ pub(crate) fn generate(
         });
     }
     generator.skip_if_empty(&order[if parallel == 0 { 0 } else { whole }..]);
-    name
 }
 
 /// Each way in which [`generate`] could go, and the cycles that it reckons with.

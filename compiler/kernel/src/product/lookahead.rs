@@ -5,7 +5,7 @@ use tensorlift_loops::Locality;
 
 use super::{Block, Product, Source, Tile, underlying_load};
 use crate::cost::volume;
-use crate::generator::{CACHE_LINE, Generator, Span};
+use crate::generator::{CACHE_LINE, Generator, Span, is_at_most};
 use crate::{Expr, estimate, extent};
 
 /// How far ahead weights that only one tile reads are fetched, in bytes: from memory, and from a cache.
@@ -177,15 +177,17 @@ impl Product {
             at.value.slope(&block.tile.depth.last()?.axis)?,
             generator.width() * dtype.size(),
         );
-        let (gap, steps) = (
-            estimate(&step) * dtype.size() as f64,
-            estimate(&volume(&self.depth)),
-        );
-        let scattered = gap > 2.0 * line as f64 && gap * steps > generator.target.l2_bytes as f64;
-        (self.source == Source::InPlace && scattered).then(|| Lookahead {
+        let gap = &step * dtype.size();
+        let scattered = is_at_most(&(2 * line + 1).into(), &gap)
+            * is_at_most(
+                &(generator.target.l2_bytes + 1).into(),
+                &(gap * volume(&self.depth)),
+            );
+        // Where symbolic sizes turn out small, it fetches the present line.
+        (self.source == Source::InPlace && scattered != 0).then(|| Lookahead {
             address: generator.element_address(
                 buffer,
-                &(at.value + step * (SCATTERED_DISTANCE / line)),
+                &(at.value + step * scattered * (SCATTERED_DISTANCE / line)),
                 dtype,
             ),
             amount: Amount::PerStep(line),
