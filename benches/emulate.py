@@ -15,26 +15,41 @@ from peers import stored, tolerance, worst_error
 HOST = Path(__file__).parents[1] / "examples/c/any_model.c"
 
 
-def emulate(folder: Path, options: argparse.Namespace, temporary: Path) -> list[np.ndarray]:
-    inputs, library, host = stored(folder, "input"), temporary / "model.so", temporary / "host"
-    command = ["tensorlift", "compile", str(folder), "-o", str(library), "--cpu", options.cpu]
-    command += ["--target", "aarch64-unknown-linux-gnu"]
-    if not options.dynamic:
+def compile_library(
+    program: str | Path, folder: Path, library: Path, dynamic: bool, *flags: str
+) -> None:
+    command = [program, "compile", folder, "-o", library, *flags]
+    if not dynamic:
+        inputs = stored(folder, "input")
         command += [f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in inputs.items()]
     subprocess.run(command, check=True)
-    header = library.with_suffix(".h")
-    subprocess.run(["aarch64-linux-gnu-gcc", "-include", header, HOST, "-o", host], check=True)
 
-    request = b"".join(np.array(x.shape, np.int64).tobytes() + x.tobytes() for x in inputs.values())
-    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", str(host), str(library)]
-    reply = io.BytesIO(subprocess.check_output(qemu, input=request))
-    outputs = []
+
+def encode(folder: Path) -> bytes:
+    """A test folder's inputs, as the host reads them."""
+    inputs = stored(folder, "input").values()
+    return b"".join(np.array(x.shape, np.int64).tobytes() + x.tobytes() for x in inputs)
+
+
+def decode(stream: bytes, folder: Path) -> list[np.ndarray]:
+    """What the host wrote, which must have the shapes of the folder's outputs."""
+    reply, outputs = io.BytesIO(stream), []
     for expected in stored(folder, "output").values():
         shape = np.frombuffer(reply.read(8 * expected.ndim), np.int64)
         if tuple(shape) != expected.shape:
             raise SystemExit(f"{folder.name}: an output is {shape}, not {expected.shape}")
         outputs.append(np.frombuffer(reply.read(expected.nbytes), expected.dtype))
     return outputs
+
+
+def emulate(folder: Path, options: argparse.Namespace, temporary: Path) -> list[np.ndarray]:
+    library, host = temporary / "model.so", temporary / "host"
+    flags = ["--cpu", options.cpu, "--target", "aarch64-unknown-linux-gnu"]
+    compile_library("tensorlift", folder, library, options.dynamic, *flags)
+    header = library.with_suffix(".h")
+    subprocess.run(["aarch64-linux-gnu-gcc", "-include", header, HOST, "-o", host], check=True)
+    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", str(host), str(library)]
+    return decode(subprocess.check_output(qemu, input=encode(folder)), folder)
 
 
 def main() -> None:

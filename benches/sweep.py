@@ -69,24 +69,27 @@ def write_folder(family: str, scale: str, seed: int, parent: Path) -> Path:
     return folder
 
 
-def race(folder: Path, options: argparse.Namespace) -> tuple[str, float, float]:
-    """The first input's shape, and the best median of tensorlift and of ONNX Runtime."""
-    case = Case(folder, 1, options.dynamic)
-    calls = [prepare_tensorlift(case), prepare_onnxruntime(case)]
-    outputs = calls[0]()
+def check_outputs(outputs: Sequence[np.ndarray], folder: Path) -> None:
     error = worst_error(outputs, folder)
     tolerance = {"float16": 1e-3, "float32": 1e-4, "float64": 1e-12}.get(outputs[0].dtype.name, 0)
     if not error <= tolerance:
         raise SystemExit(f"{folder.name}: wrong outputs (relative error {error:.1e})")
+
+
+def race(folder: Path, options: argparse.Namespace) -> tuple[str, float, float]:
+    """The first input's shape, and the best median of tensorlift and of ONNX Runtime."""
+    case = Case(folder, 1, options.dynamic)
+    calls = [prepare_tensorlift(case), prepare_onnxruntime(case)]
+    check_outputs(calls[0](), folder)
     rounds = [[median_us(call, options.seconds) for call in calls] for _ in range(options.rounds)]
     own, peer = np.min(rounds, axis=0)
     return "x".join(map(str, next(iter(case.inputs.values())).shape)), own, peer
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(parser: argparse.ArgumentParser, pattern: str = "") -> argparse.Namespace:
+    """Adds the options that choose problems and time them."""
     add = parser.add_argument
-    add("pattern", nargs="?", default="", help="time only the families whose names contain it")
+    add("pattern", nargs="?", default=pattern, help="time only the families whose names contain it")
     add("--seed", type=int, default=0)
     add("--dynamic", action="store_true", help="leave the sizes symbolic")
     add("--rounds", type=int, default=3)
@@ -100,7 +103,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def main() -> None:
-    options = parse_options()
+    options = parse_options(argparse.ArgumentParser(description=__doc__))
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     columns = ["input", "tensorlift, us", "onnxruntime, us", "ratio"]
     headings = [f"{scale}: {column}" for scale in SCALES for column in columns]

@@ -1,11 +1,13 @@
 /* Runs any shared object from its descriptor alone, as a binding to another language would.
  *
- *     any_model MODEL.so < inputs > outputs
+ *     any_model MODEL.so [SECONDS] < inputs > outputs
  *
  * Both streams hold one tensor after another: its extents as int64_t, and then its elements.
+ * With SECONDS, it then repeats the call for about that long, and prints one call's time to stderr.
  * Every model's header declares the common types, so build with `-include` and any of them. */
 #include <dlfcn.h>
 #include <stdio.h>
+#include <time.h>
 
 #ifndef TENSORLIFT_ABI_VERSION
 #error "include the header of any model first"
@@ -56,8 +58,14 @@ static const tensorlift_descriptor *load(const char *path) {
     return describe();
 }
 
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
 int main(int count, char **arguments) {
-    require(count == 2, "usage: any_model MODEL.so < inputs > outputs");
+    require(count == 2 || count == 3, "usage: any_model MODEL.so [SECONDS] < inputs > outputs");
     const tensorlift_descriptor *model = load(arguments[1]);
     const tensorlift_entry *entry = &model->entries[0];
 
@@ -82,11 +90,25 @@ int main(int count, char **arguments) {
     status = entry->call(&context, inputs, input_extents, outputs, extents);
     require(status == TENSORLIFT_OK, model->message(status));
 
-    for (size_t index = 0; index < entry->output_count; extents += entry->outputs[index++].rank) {
-        size_t bytes = byte_count(&entry->outputs[index], extents);
-        fwrite(extents, sizeof *extents, entry->outputs[index].rank, stdout);
+    for (size_t index = 0, axis = 0; index < entry->output_count; axis += entry->outputs[index++].rank) {
+        size_t bytes = byte_count(&entry->outputs[index], extents + axis);
+        fwrite(extents + axis, sizeof *extents, entry->outputs[index].rank, stdout);
         if (bytes) fwrite(outputs[index], 1, bytes, stdout);
     }
     require(fflush(stdout) == 0 && !ferror(stdout), "cannot write the outputs");
+
+    for (size_t calls = 1; count == 3; calls *= 2) {
+        double began = seconds();
+        for (size_t call = 0; call < calls; call++) {
+            for (size_t index = 0; index < entry->output_count; index++)
+                if (entry->outputs[index].allocated) free(outputs[index]);
+            status = entry->call(&context, inputs, input_extents, outputs, extents);
+            require(status == TENSORLIFT_OK, model->message(status));
+        }
+        double elapsed = seconds() - began;
+        if (elapsed < atof(arguments[2]) / 2) continue;
+        fprintf(stderr, "%g us\n", 1e6 * elapsed / calls);
+        break;
+    }
     return 0;
 }
