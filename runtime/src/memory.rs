@@ -10,7 +10,7 @@ use memmap2::{Mmap, MmapMut};
 use crate::{Error, recycle};
 
 const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// About how long the system takes to provide that much memory in small pages.
 #[cfg(target_os = "linux")]
 const SMALL_PAGES_TIME: std::time::Duration = std::time::Duration::from_micros(500);
@@ -163,6 +163,12 @@ impl<Map: Deref<Target = [u8]>> Deref for Pages<Map> {
     #[inline]
     fn deref(&self) -> &[u8] {
         &self.map[self.start..][..self.length]
+    }
+}
+
+impl AsRef<[u8]> for Pages {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -1,11 +1,13 @@
 //! Keeps a few large blocks for the next call.
 //!
 //! The system allocator hands such blocks back to the kernel, and faulting their pages in again
-//! takes longer than most kernels take to fill them.
+//! takes longer than most kernels take to fill them. For the same reason, a new block asks for huge pages.
 
 use std::alloc::{Layout, alloc, dealloc};
 use std::ptr::NonNull;
 use std::sync::Mutex;
+
+use crate::memory::HUGE_PAGE;
 
 /// Smaller blocks stay with the system allocator anyway.
 const SMALLEST: usize = 64 << 10;
@@ -45,7 +47,21 @@ pub(crate) fn acquire(bytes: usize, alignment: usize) -> Option<(NonNull<u8>, La
         return Some((std::mem::ManuallyDrop::new(idle.remove(position)).0, layout));
     }
     // SAFETY: the layout is not empty.
-    Some((NonNull::new(unsafe { alloc(layout) })?, layout))
+    let start = NonNull::new(unsafe { alloc(layout) })?;
+    #[cfg(target_os = "linux")]
+    if bytes >= 2 * HUGE_PAGE {
+        let skipped = start.addr().get().wrapping_neg() % HUGE_PAGE;
+        let length = (bytes - skipped) / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the range lies inside the block, and this hint changes no contents.
+        unsafe {
+            libc::madvise(
+                start.add(skipped).as_ptr().cast(),
+                length,
+                libc::MADV_HUGEPAGE,
+            )
+        };
+    }
+    Some((start, layout))
 }
 
 /// # Safety

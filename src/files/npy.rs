@@ -2,11 +2,16 @@
 
 use std::io::{self, Read, Seek, Write};
 
+use bytes::Bytes;
 use ndarray::{ArrayView, IxDyn, ShapeBuilder};
 use ndarray_npy::npy::header::{Header, Layout};
 use tensorlift_array::{Array, DType};
+use tensorlift_runtime::Pages;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+/// From this many bytes on, an array is read into huge pages. Faulting small ones in takes longer than reading.
+const LARGE: usize = 2 << 20;
 
 /// NumPy's code for an element type, without the byte order. It has none for `bf16`.
 pub fn type_code(dtype: DType) -> Option<String> {
@@ -33,17 +38,43 @@ pub fn read(mut reader: impl Read) -> io::Result<Array> {
         io::Error::other(format!("NumPy's element type {found} is not supported"))
     })?;
 
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes)?;
-    if descriptor.starts_with('>') {
-        let number = if dtype == DType::C64 { 4 } else { dtype.size() };
-        bytes.chunks_exact_mut(number).for_each(<[u8]>::reverse);
-    }
-    let array = Array::from_bytes(dtype, &header.shape, bytes.into()).map_err(io::Error::other)?;
+    let swap = |bytes: &mut [u8]| {
+        if descriptor.starts_with('>') {
+            let number = if dtype == DType::C64 { 4 } else { dtype.size() };
+            bytes.chunks_exact_mut(number).for_each(<[u8]>::reverse);
+        }
+    };
+    let size =
+        (header.shape.iter()).fold(dtype.size(), |size, &extent| size.saturating_mul(extent));
+    let bytes = if size < LARGE {
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes)?;
+        swap(&mut bytes);
+        bytes.into()
+    } else {
+        let mut pages = read_pages(reader, size)?;
+        swap(&mut pages);
+        Bytes::from_owner(pages)
+    };
+    let array = Array::from_bytes(dtype, &header.shape, bytes).map_err(io::Error::other)?;
     if header.layout.is_fortran() && array.size() > 1 {
         return Ok(from_column_major(&array));
     }
     Ok(array)
+}
+
+/// Reads all that is left, which must be `size` bytes.
+fn read_pages(mut reader: impl Read, size: usize) -> io::Result<Pages> {
+    let mut pages = Pages::new(size).map_err(io::Error::other)?;
+    let wrong = |how| io::Error::other(format!("its shape needs {size} bytes, but it has {how}"));
+    match reader.read_exact(&mut pages) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(wrong("fewer")),
+        outcome => outcome?,
+    }
+    match reader.read(&mut [0])? {
+        0 => Ok(pages),
+        _ => Err(wrong("more")),
+    }
 }
 
 fn from_column_major(array: &Array) -> Array {
@@ -122,6 +153,19 @@ mod tests {
             read(&file[..]).unwrap(),
             Array::scalar(Complex32::new(1.5, -2.0))
         );
+    }
+
+    #[test]
+    fn a_large_array_must_fill_its_file_exactly() {
+        let array = Array::new(&[LARGE / 4], (0..LARGE as i32 / 4).collect()).unwrap();
+        let mut file = Vec::new();
+        write(&mut file, &array).unwrap();
+        assert_eq!(read(&file[..]).unwrap(), array);
+        let refusal = |file: &[u8]| read(file).unwrap_err().to_string();
+        let needs = "its shape needs 2097152 bytes, but it has";
+        assert_eq!(refusal(&file[..file.len() - 1]), format!("{needs} fewer"));
+        file.push(0);
+        assert_eq!(refusal(&file), format!("{needs} more"));
     }
 
     #[test]

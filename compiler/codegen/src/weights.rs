@@ -54,7 +54,7 @@ impl Weights {
 fn pack(parts: &[Weight], start: usize, end: usize) -> io::Result<Pages> {
     let mut memory = Pages::new(end - start).map_err(io::Error::other)?;
     memory.populate();
-let (mut rest, mut position) = (&mut memory[..], start);
+    let (mut rest, mut position) = (&mut memory[..], start);
     let mut places = Vec::with_capacity(parts.len());
     for part in parts.iter().filter(|part| part.bytes > 0) {
         let place;
