@@ -46,9 +46,10 @@ class Case:
         dynamic: bool,
         precision: str = "f32",
         weights: str = "exact",
+        cpu: str = "native",
     ) -> None:
         self.path, self.threads = folder / "model.onnx", threads
-        self.precision, self.weights = precision, weights
+        self.precision, self.weights, self.cpu = precision, weights, cpu
         self.inputs = stored(folder, "input")
         self.shapes = {} if dynamic else {name: [*x.shape] for name, x in self.inputs.items()}
         self.dims: dict[str, int] = {}
@@ -68,6 +69,7 @@ def compile_case(case: Case) -> Any:
         threads=case.threads,
         precision=case.precision,
         weights=case.weights,
+        cpu=case.cpu,
     )
 
 
@@ -177,7 +179,9 @@ def measure(engine: str, folder: Path, options: argparse.Namespace) -> Timing:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     package, prepare = ENGINES[engine]
     importlib.import_module(package)
-    case = Case(folder, options.threads, options.dynamic, options.precision, options.weights)
+    case = Case(
+        folder, options.threads, options.dynamic, options.precision, options.weights, options.cpu
+    )
 
     clock = time.perf_counter
     began = clock()
@@ -210,6 +214,7 @@ def own_report(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     command = [sys.executable, "-m", "tensorlift", "bench", str(folder), "--json", "--threads=1"]
     command += ["--dynamic"] * options.dynamic + ["--no-interpreter"] * (not options.interpreter)
     command += [f"--precision={options.precision}", f"--weights={options.weights}"]
+    command += [f"--cpu={options.cpu}"]
     report: dict[str, Any] = json.loads(subprocess.check_output(command))
     return report
 
@@ -260,6 +265,7 @@ def parse_options() -> argparse.Namespace:
     add("--dynamic", action="store_true", help="leave the models' symbolic dims unfixed")
     add("--precision", choices=["f32", "bf16"], default="f32", help="for tensorlift and OpenVINO")
     add("--weights", choices=["exact", "f16", "int8"], default="exact", help="for tensorlift")
+    add("--cpu", default="native", help="for tensorlift")
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=0.7, help="for each engine in each round")
     add("--json", type=Path, help="also write every figure to this file")

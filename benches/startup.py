@@ -1,5 +1,6 @@
-"""Time the way from a file to its first result, beside ONNX Runtime, and print a Markdown table.
+"""Time the way from a file to its first result, and print a Markdown table.
 
+A shared object stands beside ONNX Runtime, and compiling in the process beside OpenVINO.
 Each measurement is a new process on one thread, with the library imported and the file in the page
 cache. Memory is how far the peak resident size rises from there.
 """
@@ -7,8 +8,10 @@ cache. Memory is how far the peak resident size rises from there.
 import argparse
 import importlib
 import multiprocessing
+import os
 import re
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from peers import Case, prepare_onnxruntime, tolerance, worst_error
+from peers import ENGINES, Case, tolerance, worst_error
 
 import tensorlift
 
@@ -26,17 +29,20 @@ def peak_megabytes() -> float:
     return int(kilobytes) / 1024
 
 
-def measure(case: Case, library: Path | None) -> tuple[float, float]:
-    """Milliseconds and megabytes, for the shared object or, without one, for ONNX Runtime."""
-    importlib.import_module("onnxruntime")
+def measure(case: Case, source: Path | str) -> tuple[float, float]:
+    """Milliseconds and megabytes, for a shared object or for the engine with this name."""
+    # OpenVINO sends usage reports if it can import this.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    if isinstance(source, str):
+        importlib.import_module(source)
     # This makes the present size the peak.
     Path("/proc/self/clear_refs").write_text("5")
     resident, began = peak_megabytes(), time.perf_counter()
-    if library:
-        model = tensorlift.load(library, threads=1)
+    if isinstance(source, Path):
+        model = tensorlift.load(source, threads=1)
         outputs: Sequence[Any] = model.run(None, case.inputs)
     else:
-        call = prepare_onnxruntime(case)
+        call = ENGINES[source][1](case)
         outputs = call()
     figures = (time.perf_counter() - began) * 1e3, peak_megabytes() - resident
     if not worst_error(outputs, case.path.parent) < tolerance(case.path.parent):
@@ -44,11 +50,11 @@ def measure(case: Case, library: Path | None) -> tuple[float, float]:
     return figures
 
 
-def medians(case: Case, library: Path | None, rounds: int) -> list[float]:
+def medians(case: Case, source: Path | str, rounds: int) -> list[float]:
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
-        samples = [pool.submit(measure, case, library).result() for _ in range(rounds)]
+        samples = [pool.submit(measure, case, source).result() for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
@@ -57,19 +63,20 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path, help="as written by workloads.py")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    print(
-        "| workload | tensorlift, ms | onnxruntime, ms | gain | tensorlift, MB | onnxruntime, MB |"
-    )
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    print("| workload | file | shared object | onnxruntime | JIT | openvino |")
     print("| --- |" + " ---: |" * 5)
     for folder in options.folders:
         case = Case(folder, threads=1, dynamic=False)
         with tempfile.TemporaryDirectory() as temporary:
             library = Path(temporary, "model.so")
             tensorlift.compile(case.path, shapes=case.shapes).save(library)
-            ours, our_memory = medians(case, library, options.rounds)
-        theirs, their_memory = medians(case, None, options.rounds)
-        times = f"{ours:.2f} | {theirs:.2f} | {theirs / ours:.1f}x"
-        print(f"| {folder.name} | {times} | {our_memory:.1f} | {their_memory:.1f} |", flush=True)
+            sources: list[Path | str] = [library, "onnxruntime", "tensorlift", "openvino"]
+            figures = [medians(case, source, options.rounds) for source in sources]
+        cells = " | ".join(f"{took:.1f} ms, {memory:.0f} MB" for took, memory in figures)
+        print(
+            f"| {folder.name} | {case.path.stat().st_size / 2**20:.0f} MB | {cells} |", flush=True
+        )
 
 
 if __name__ == "__main__":
