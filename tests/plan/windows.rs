@@ -127,3 +127,25 @@ fn padding_that_changes_a_result_is_stored() {
     "#]],
     );
 }
+
+#[test]
+fn a_dilated_convolution_skips_the_taps_that_meet_only_padding() {
+    check(
+        "symbol h
+         symbol w
+         v0: f32[2, 20, h, w] = input x
+         v1: f32[] = constant [0.0]
+         v2: f32[2, 20, h + 24, w + 19] = pad v0, v1, [0, 0, 12, 9], [0, 0, 12, 10]
+         v3: f32[24, 20, 3, 3] = weights
+         v4: f32[2, 24, h, w + 1] = convolve v2, v3, [1, 1], [12, 9], 1
+         output v4",
+        expect![[r#"
+            map(input0, scratch[0])
+            map(scratch[0])
+            map(scratch[0])
+            map(scratch[0])
+            product(scratch[0], scratch[3840*w + 64*div(95*h + 5*h*w + 1, 2) + 72960], weights)
+            map(output0, scratch[3840*w + 64*div(95*h + 5*h*w + 1, 2) + 72960])
+        "#]],
+    );
+}

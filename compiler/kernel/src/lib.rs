@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod attention;
+mod clip;
 mod cost;
 mod formula;
 mod generator;
@@ -20,12 +21,12 @@ mod words;
 use tensorlift_graph::{Dim, Monoid, Symbol};
 use tensorlift_loops::{Function, Target};
 
+pub use clip::Clip;
 pub use cost::estimate;
 pub use formula::{Expr, Formula, Id, Position, extent};
 use generator::Generator;
 pub use packing::Packing;
 use variants::Job;
-pub use window::Clip;
 pub use words::byte_factors;
 
 /// The least precision in which products of `f32` may multiply. They always sum in `f32`.
@@ -86,6 +87,8 @@ pub enum Action {
         channel: Symbol,
         clips: Vec<Clip>,
     },
+    /// Writes. The taps that these place on the padding add nothing, and may be left out.
+    Skip(Vec<Clip>),
     /// Writes for each position of the first axis in turn. Only [`Kernel::recurring`] makes it.
     Recur,
 }
@@ -130,6 +133,13 @@ pub fn schedule(
     let mut generator = Generator::new(formula, &constant, *target, precision);
     generator.cold_weights = weight_bytes > SHARED_CACHE_RATIO * target.l2_bytes;
     let work = cost::Work::of(&generator, &axes, &store);
+    let action = match action {
+        Action::Skip(clips) => {
+            generator.skippable = clips;
+            Action::Write
+        }
+        other => other,
+    };
     let job = Job {
         axes,
         store,

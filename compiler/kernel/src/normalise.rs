@@ -76,7 +76,10 @@ fn axis_lists(kernel: &Kernel) -> Vec<&[Symbol]> {
 /// Whether a schedule needs this axis as it is.
 fn is_pinned(kernel: &Kernel, axis: &Symbol) -> bool {
     matches!(&kernel.action, Action::Scan { axis: pinned, .. } | Action::Sort { axis: pinned, .. } if pinned == axis)
-        || matches!(kernel.action, Action::Clip { .. } | Action::Recur)
+        || matches!(
+            kernel.action,
+            Action::Clip { .. } | Action::Skip(_) | Action::Recur
+        )
         || expressions(kernel)
             .iter()
             .any(|expr| matches!(expr, Expr::Attend { key, .. } if key == axis))

@@ -7,41 +7,7 @@ use tensorlift_graph::{Dim, Monoid, Scalar, Symbol};
 use tensorlift_loops::{Instruction, Variable};
 
 use crate::generator::{Generator, Span};
-use crate::{Expr, Id, Store, extent, nest};
-
-/// How an axis of the output and a tap move over an input without padding.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Clip {
-    pub output: Symbol,
-    pub tap: Symbol,
-    pub stride: usize,
-    pub dilation: usize,
-    /// How far before the input the first window starts.
-    pub before: usize,
-    /// The input's extent.
-    pub length: Dim,
-}
-
-impl Clip {
-    /// The taps that fall on the input for the window of `output`.
-    fn taps(&self, output: &Dim) -> Span {
-        let start = output * self.stride - self.before;
-        let first = (-&start).ceil_div(self.dilation).maximum(0);
-        let end = (&self.length - start)
-            .ceil_div(self.dilation)
-            .minimum(extent(&self.tap));
-        Span {
-            axis: self.tap.clone(),
-            length: (end - &first).maximum(0),
-            start: first,
-        }
-    }
-
-    fn reaches(&self, output: usize, tap: usize) -> bool {
-        let length = self.length.as_usize().expect("the line has a fixed length");
-        (self.before..self.before + length).contains(&(output * self.stride + tap * self.dilation))
-    }
-}
+use crate::{Clip, Expr, Id, Store, extent, nest};
 
 struct Window<'a> {
     store: Store,
@@ -78,7 +44,9 @@ pub(crate) fn generate(
     let (along, across) = clips.split_last().expect("an axis is clipped");
     let existing = |tap: &Symbol| {
         let clip = across.iter().find(|clip| clip.tap == *tap);
-        clip.map_or(Span::whole(tap), |clip| clip.taps(&(&clip.output).into()))
+        clip.map_or(Span::whole(tap), |clip| {
+            clip.taps(&Span::whole(tap), [&Dim::from(&clip.output); 2])
+        })
     };
     let lines = taps
         .iter()

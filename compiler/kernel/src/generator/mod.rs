@@ -20,7 +20,7 @@ pub(crate) use self::control::Span;
 pub(crate) use self::fetch::{CACHE_LINE, Streaming};
 pub(crate) use self::integers::{index_dtype, is_at_most, split_varying};
 use crate::cost::Work;
-use crate::{Argument, Formula, Id, Precision, Schedule};
+use crate::{Argument, Clip, Formula, Id, Precision, Schedule};
 
 pub(crate) struct Generator {
     pub formula: Formula,
@@ -51,6 +51,8 @@ pub(crate) struct Generator {
     pub streaming: Streaming,
     /// Whether the model has more weights than the caches keep from one call to the next.
     pub cold_weights: bool,
+    /// Which taps of the kernel's convolution meet only zeros.
+    pub skippable: Vec<Clip>,
 }
 
 #[derive(Default)]
@@ -113,6 +115,7 @@ impl Generator {
             rows_together: 1,
             streaming: Streaming::Nothing,
             cold_weights: false,
+            skippable: Vec::new(),
         }
     }
 

@@ -188,7 +188,11 @@ fn all_lanes<'a>(
             store.at.value.mentions(axis) && !generator.formula.depends(*valid, axis)
         }
         Action::Scan { axis: scanned, .. } => scanned != *axis,
-        Action::Write | Action::Sort { .. } | Action::Clip { .. } | Action::Recur => true,
+        Action::Write
+        | Action::Sort { .. }
+        | Action::Clip { .. }
+        | Action::Skip(_)
+        | Action::Recur => true,
     };
     let cycles = |lane: Option<&Symbol>| {
         // A scattered store costs more than a gathered load.

@@ -15,6 +15,7 @@ const CACHE_DISTANCE: usize = 1024;
 /// The same for lines that lie far apart, each of which may need a page looked up.
 const SCATTERED_DISTANCE: usize = 8192;
 
+#[derive(Clone)]
 pub(crate) struct Lookahead {
     /// It mentions the summed axes.
     address: Dim,
@@ -23,6 +24,7 @@ pub(crate) struct Lookahead {
 }
 
 /// How many bytes to fetch.
+#[derive(Clone)]
 enum Amount {
     PerStep(usize),
     /// For each pass of the innermost loop, which may take several steps.

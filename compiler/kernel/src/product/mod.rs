@@ -289,9 +289,7 @@ impl Product {
         let (rows, total) = (block.rows.clone(), volume(&self.rows));
         let rest = generator.whole_pieces(&rows, self.shape.rows, |generator, piece| {
             block.tile.lookahead = self.lookaheads(generator, block, &piece.start);
-            let sums = block
-                .tile
-                .multiply(generator, &piece.start, self.shape.rows);
+            let sums = self.multiply(generator, &block.tile, &piece.start, self.shape.rows);
             if block.part.is_none()
                 && generator.formula.arithmetic_cycles(self.store.value) <= INLINE_EPILOGUE_CYCLES
             {
@@ -312,12 +310,41 @@ impl Product {
             if any {
                 block.tile.lookahead = self.lookaheads(generator, block, &rest.start);
                 generator.with_size(&rest.length, &sizes, &mut |generator, count| {
-                    let sums = block.tile.multiply(generator, &rest.start, count);
+                    let sums = self.multiply(generator, &block.tile, &rest.start, count);
                     self.set_aside(generator, block, &rest.start, &sums);
                 });
                 self.finish_set_aside(generator, block, &rest);
             }
         });
+    }
+
+    /// The sums of `count` rows, without the taps that meet only padding in all of them.
+    fn multiply(
+        &self,
+        generator: &mut Generator,
+        tile: &Tile,
+        first: &Dim,
+        count: usize,
+    ) -> Vec<Register> {
+        let mut depth = tile.depth.to_vec();
+        for span in depth.iter_mut().rev().skip(1) {
+            // A span that was merged with another runs past its axis.
+            let is_plain = (&span.start + &span.length).at_most(&extent(&span.axis));
+            let clip = generator
+                .skippable
+                .iter()
+                .find(|clip| is_plain && clip.tap == span.axis);
+            if let Some(taps) =
+                clip.and_then(|clip| clip.taps_of_rows(span, &self.rows, first, count))
+            {
+                *span = taps;
+            }
+        }
+        Tile {
+            depth: &depth,
+            ..tile.clone()
+        }
+        .multiply(generator, first, count)
     }
 
     /// Where the sums of a row wait.

@@ -71,6 +71,7 @@ impl TileShape {
 }
 
 /// One sum of products. The right factor varies along the lanes and the left one along the rows.
+#[derive(Clone)]
 pub(crate) struct Tile<'a> {
     pub left: Id,
     pub right: Id,

@@ -1,4 +1,4 @@
-//! Finds the paddings that need not be stored, because their one user can leave those taps out.
+//! Finds the paddings whose one user can leave out the taps that fall on them.
 
 use rustc_hash::FxHashMap;
 use tensorlift_graph::{Array, Dim, Graph, Monoid, Op, Symbol, Value, Window};
@@ -9,15 +9,18 @@ use super::layout::Layouts;
 use super::uses::{Uses, beneath_views};
 
 /// Each group of outputs that meets the padding of a line has code of its own.
-const WIDEST_PADDING: usize = 16;
+const WIDEST_PADDING: usize = 32;
 
 /// Each line is a task.
 const FEWEST_LINES: f64 = 4.0;
 
-/// How a depthwise convolution or a pool reads the operand of its padding.
+/// A dense convolution gains from this only if its padding is at least such a part of the input.
+const WORTH_SKIPPING: f64 = 0.125;
+
+/// How a convolution or a pool reads the operand of its padding.
 pub(super) struct Clipping {
-    /// The axis that lies innermost, and has no window.
-    channel: usize,
+    /// If the padding need not be stored: the axis that lies innermost, and has no window.
+    channel: Option<usize>,
     /// Each axis with a window, outermost first, and the padding before it.
     windows: Vec<(usize, Window, usize)>,
 }
@@ -47,14 +50,6 @@ fn windows_of(graph: &Graph, user: Value) -> Option<(Vec<Window>, u64)> {
         Op::Pool { monoid, windows } => Some((windows.clone(), monoid.identity(dtype))),
         Op::Convolve(convolution) => {
             let filter = graph.shape(node.operands[1]);
-            (filter[0] == convolution.groups as i64 && filter[1] == 1).then_some(())?;
-            // Zero times a weight that is not finite would be NaN.
-            let weights = constant(graph, node.operands[1])?;
-            weights
-                .bits()
-                .all(|bits| weights.dtype().decode(bits).is_finite())
-                .then_some(())?;
-
             let windows = [vec![Window::UNIT; 2], convolution.windows(filter)].concat();
             Some((windows, Monoid::Sum.identity(dtype)))
         }
@@ -89,11 +84,18 @@ impl Clipping {
             });
             index[*axis] = &index[*axis] - *before;
         }
-        let channel = index[self.channel]
-            .as_symbol()
-            .expect("the channels have no window")
-            .clone();
-        (index, Action::Clip { channel, clips })
+        let action = match self
+            .channel
+            .and_then(|axis| index[axis].as_symbol().cloned())
+        {
+            Some(channel) => Action::Clip { channel, clips },
+            None => Action::Skip(clips),
+        };
+        (index, action)
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.channel.is_none()
     }
 
     fn of(
@@ -115,26 +117,50 @@ impl Clipping {
         let (windows, neutral) = windows_of(graph, user)?;
         fill.bits().all(|bits| bits == neutral).then_some(())?;
 
-        let (shape, mut order) = (graph.shape(user), layouts.order(graph, source));
-        order.retain(|&axis| graph.shape(pad)[axis] != 1);
-        let channel = order.pop().filter(|&axis| windows[axis] == Window::UNIT)?;
-        let mut clipped = Vec::new();
+        let (shape, mut clipped) = (graph.shape(user), Vec::new());
         for (axis, padding) in paddings.iter().enumerate() {
             let [before, after] = [padding.before.as_usize()?, padding.after.as_usize()?];
-            let is_window =
-                windows[axis].size.as_usize().filter(|&size| size > 0)? > 1 && shape[axis] != 1;
-            (before.max(after) <= if is_window { WIDEST_PADDING } else { 0 }).then_some(())?;
-            clipped.extend(is_window.then(|| (axis, windows[axis].clone(), before)));
+            let size = windows[axis].size.as_usize().filter(|&size| size > 0)?;
+            if size > 1 && shape[axis] != 1 {
+                clipped.push((axis, windows[axis].clone(), before));
+            } else if before + after > 0 {
+                return None;
+            }
         }
-        clipped.sort_by_key(|clip| order.iter().position(|&axis| axis == clip.0));
-        let (along, window, _) = clipped.last()?;
-        let others = order.iter().filter(|&axis| axis != along);
-        let suits = estimate(&shape[channel]) >= target.lanes() as f64
-            && others.map(|&axis| estimate(&shape[axis])).product::<f64>() >= FEWEST_LINES
-            && window.size.as_usize()? < target.registers() / 2
-            && graph.shape(source)[*along].as_usize()? > 0
-            && shape[*along].as_usize()? > 0;
-        suits.then_some(Clipping {
+        let filter = graph[user].operands.get(1).copied();
+        let is_dense = filter.is_some_and(|filter| graph.shape(filter)[1] != 1);
+        let channel = if is_dense {
+            let is_wide = |(axis, window, before): &(usize, Window, usize)| {
+                window.dilation > 1
+                    && *before as f64 >= WORTH_SKIPPING * estimate(&graph.shape(source)[*axis])
+            };
+            clipped.retain(is_wide);
+            (!clipped.is_empty()).then_some(None)?
+        } else {
+            let mut order = layouts.order(graph, source);
+            order.retain(|&axis| graph.shape(pad)[axis] != 1);
+            let channel = order.pop().filter(|&axis| windows[axis] == Window::UNIT)?;
+            clipped.sort_by_key(|clip| order.iter().position(|&axis| axis == clip.0));
+            let (along, window, _) = clipped.last()?;
+            let others = order.iter().filter(|&axis| axis != along);
+            let length = graph.shape(source)[*along].as_usize()?;
+            let suits = (filter.is_none() || shape[1] == graph.shape(pad)[1])
+                && estimate(&shape[channel]) >= target.lanes() as f64
+                && others.map(|&axis| estimate(&shape[axis])).product::<f64>() >= FEWEST_LINES
+                && window.size.as_usize()? < target.registers() / 2
+                && graph.shape(pad)[*along].as_usize()? <= length + WIDEST_PADDING
+                && length > 0
+                && shape[*along].as_usize()? > 0;
+            suits.then_some(Some(channel))?
+        };
+        // Zero times a weight that is not finite would be NaN.
+        let is_finite = |weights: &Array| {
+            weights
+                .bits()
+                .all(|bits| weights.dtype().decode(bits).is_finite())
+        };
+        let is_safe = filter.is_none_or(|filter| constant(graph, filter).is_some_and(is_finite));
+        is_safe.then_some(Clipping {
             channel,
             windows: clipped,
         })

@@ -37,7 +37,7 @@ struct Analysis<'a> {
     uses: Uses,
     fusion: Fusion,
     layouts: Layouts,
-    /// The paddings that are not stored.
+    /// The paddings whose taps are left out.
     clipped: FxHashMap<Value, Clipping>,
 }
 
@@ -58,7 +58,8 @@ pub fn plan_with(
     let layouts = Layouts::of(graph, &uses, target);
     let clipped = clipping::find_all(graph, &uses, &layouts, target);
     let mut fusion = Fusion::of(graph, &uses, &layouts, target);
-    clipped.keys().for_each(|&pad| fusion.leave_out(pad));
+    let unstored = clipped.iter().filter(|(_, clipping)| !clipping.is_stored());
+    unstored.for_each(|(&pad, _)| fusion.leave_out(pad));
     let analysis = Analysis {
         graph,
         fusion,

@@ -89,6 +89,18 @@ impl Inliner<'_> {
         (index, self.fold(*monoid, axes, node.operands[0], &source))
     }
 
+    /// If the taps on `pad` are left out, notes that, and gives the place of `index` in its operand.
+    pub(super) fn clip(&mut self, pad: Value, index: &[Dim]) -> Option<Vec<Dim>> {
+        let (graph, clipping) = (self.analysis.graph, self.analysis.clipped.get(&pad)?);
+        let (index, clip) = clipping.apply(
+            graph.shape(graph[pad].operands[0]),
+            &self.axes,
+            index.to_vec(),
+        );
+        self.clip = Some(clip);
+        Some(index)
+    }
+
     /// The position that each window reads, and its tap.
     fn slide(
         &mut self,
@@ -133,6 +145,7 @@ impl Inliner<'_> {
             &positions[..],
         ]
         .concat();
+        self.clip(graph[value].operands[0], &data_index);
         let id = self.sum_products(
             value,
             axes,

@@ -27,7 +27,7 @@ pub(super) struct Inliner<'a> {
     labels: Vec<(Value, Arc<str>)>,
     known: FxHashMap<(Value, Vec<Dim>), Id>,
     anchor: Option<(Value, Id)>,
-    /// Set once it has read a padding that is not stored.
+    /// Set once it has read a padding whose taps are left out.
     clip: Option<Action>,
 }
 
@@ -322,12 +322,10 @@ impl<'a> Inliner<'a> {
             }
             Op::Contract => self.contract(value, index),
             Op::Pad(_) => {
-                let source = node.operands[0];
-                let shape = self.analysis.graph.shape(source);
-                let (index, clip) =
-                    self.analysis.clipped[&value].apply(shape, &self.axes, index.to_vec());
-                self.clip = Some(clip);
-                self.value(source, &index)
+                let index = self
+                    .clip(value, index)
+                    .expect("any other padding is stored");
+                self.value(node.operands[0], &index)
             }
             Op::Scan { .. } | Op::Sort { .. } => self.value(node.operands[0], index),
             Op::Pool { .. } | Op::Convolve(_) => unreachable!("windows are anchors"),
@@ -338,11 +336,9 @@ impl<'a> Inliner<'a> {
             | Op::View(_)
             | Op::Result(_)
             | Op::Read(_) => unreachable!("it is only read"),
-            Op::Scatter { .. }
-            | Op::If(_)
-            | Op::Loop(_)
-            | Op::Write(_)
-            | Op::Entropy(_) => unreachable!("it takes several steps"),
+            Op::Scatter { .. } | Op::If(_) | Op::Loop(_) | Op::Write(_) | Op::Entropy(_) => {
+                unreachable!("it takes several steps")
+            }
             Op::Check(_) | Op::Require { .. } | Op::Bind(_) => unreachable!("it has no elements"),
         }
     }
