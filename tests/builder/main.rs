@@ -10,5 +10,6 @@ mod gradients;
 mod layers;
 mod movement;
 mod random;
+mod recurrent;
 mod reductions;
 mod state;

@@ -220,7 +220,8 @@ impl<'g> Sweep<'g> {
             &[&float_inputs[..], &captured].concat(),
         )?;
 
-        let mut totals = Totals::default();
+        let item = |(node, stack)| Ok((replay.given[node].value()?, stack));
+        let mut totals = Totals::new(kept.iter().zip(stacks).map(item).collect::<Result<_>>()?);
         for (&position, input) in floats.iter().zip(float_inputs) {
             totals.carry(initial[position], sweep.dense(input));
         }

@@ -3,7 +3,8 @@
 //! Pieces are stacked rather than added. That keeps a sequence's gradient linear in its length and
 //! an embedding's sparse, and turns a weight's into one large product after the loop.
 
-use tensorlift_graph::{Dim, Stride, Symbol};
+use rustc_hash::FxHashMap;
+use tensorlift_graph::{Dim, Movement, Op, Stride, Symbol, Value};
 
 use super::cotangent::{Cotangent, Piece, Place};
 use crate::control::OpenLoop;
@@ -15,11 +16,41 @@ pub(super) struct Totals<'g> {
     step: Step<'g>,
     /// For each carried value.
     receivers: Vec<Tensor<'g>>,
-    /// The receiver, the piece's first position among the stacked values, and its place in one iteration.
-    pieces: Vec<(Tensor<'g>, usize, Place<'g>)>,
+    /// The receiver, the stacks of the piece's values and of its place's tensors, and its place in one iteration.
+    pieces: Vec<(Tensor<'g>, Vec<Stack<'g>>, Place<'g>)>,
+    /// The forward loop's stacks, by the item that an iteration takes from each.
+    kept: FxHashMap<Value, Tensor<'g>>,
+}
+
+/// Where all iterations' values of a tensor are found.
+enum Stack<'g> {
+    /// At this position among the stacked values.
+    New(usize),
+    /// In a stack of the forward loop, last first. Items are reshaped to this shape.
+    Kept(Tensor<'g>, Vec<Dim>),
 }
 
 impl<'g> Totals<'g> {
+    pub fn new(kept: FxHashMap<Value, Tensor<'g>>) -> Self {
+        Totals {
+            kept,
+            ..Totals::default()
+        }
+    }
+
+    fn stack(&mut self, tensor: Tensor<'g>) -> Result<Stack<'g>> {
+        let (mut value, builder) = (tensor.value()?, tensor.builder());
+        while !self.kept.contains_key(&value) {
+            let node = &builder.inner.borrow().graph[value];
+            if !matches!(node.op, Op::View(Movement::Reshape(_))) {
+                self.step.stacked.push(tensor);
+                return Ok(Stack::New(self.step.stacked.len() - 1));
+            }
+            value = node.operands[0];
+        }
+        Ok(Stack::Kept(self.kept[&value], tensor.shape()))
+    }
+
     /// Sets the next value of the next carried gradient, whose last value goes to `receiver`.
     pub fn carry(&mut self, receiver: Tensor<'g>, next: Tensor<'g>) {
         self.receivers.push(receiver);
@@ -36,10 +67,10 @@ impl<'g> Totals<'g> {
         let (stackable, pieces): (Vec<_>, Vec<_>) =
             pieces.into_iter().partition(|piece| can_stack(piece, open));
         for Piece { mut place, values } in stackable {
-            let first = self.step.stacked.len();
-            self.step.stacked.push(values);
-            self.step.stacked.extend(&*place.tensors());
-            self.pieces.push((receiver, first, place));
+            let tensors = [&[values], &*place.tensors()].concat().into_iter();
+            let stacks = tensors.map(|tensor| self.stack(tensor));
+            let stacks = stacks.collect::<Result<_>>()?;
+            self.pieces.push((receiver, stacks, place));
         }
         if whole.is_some() || !pieces.is_empty() {
             let total = open.carry(open.outside(|| receiver.zeros_like().wide()), &|_| false)?;
@@ -64,11 +95,16 @@ impl<'g> Totals<'g> {
                     .into(),
             )
         });
-        let stacked = self.pieces.into_iter().map(|(receiver, first, place)| {
-            (
-                receiver,
-                joined(place, &repeated.stacked[first..], &counter).into(),
-            )
+        let whole = |stack: Stack<'g>| match stack {
+            Stack::New(position) => repeated.stacked[position],
+            Stack::Kept(stack, shape) => {
+                let shape = [vec![stack.extent(0)], shape].concat();
+                stack.reverse(0).reshaped(shape)
+            }
+        };
+        let stacked = self.pieces.into_iter().map(|(receiver, stacks, place)| {
+            let stacks: Vec<Tensor<'g>> = stacks.into_iter().map(whole).collect();
+            (receiver, joined(place, &stacks, &counter).into())
         });
         Ok(carried.chain(stacked).collect())
     }

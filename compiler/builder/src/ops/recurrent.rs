@@ -211,12 +211,18 @@ impl<'g> RnnParameters<'g> {
     }
 }
 
-/// A cell whose parameters are checked, with the products of all its inputs taken ahead.
+/// From this batch size on, a step's recurrent product costs clearly more than that of one row.
+const MANY_ROWS: i64 = 8;
+
+/// A cell whose parameters are checked.
+#[derive(Clone)]
 struct Layer<'g> {
     mode: RnnMode,
     parameters: RnnParameters<'g>,
-    projected: Tensor<'g>,
+    /// The columns of the weight that multiply the input, and those for the previous output.
+    forward: Tensor<'g>,
     recurrent: Tensor<'g>,
+    bias: Option<Tensor<'g>>,
     candidate_bias: Option<Tensor<'g>>,
     /// The width of each part of the state.
     widths: Vec<Dim>,
@@ -287,7 +293,6 @@ impl<'g> Layer<'g> {
                 .retyped(std::slice::from_ref(&rows));
             bias = Some(bias.map_or(extra, |bias| bias.with_shape(&[rows]) + extra));
         }
-        let projected = inputs.project(parts[0]).plus_bias(bias, -1)?;
         let widths = if is_lstm {
             vec![width, output_width]
         } else {
@@ -296,8 +301,9 @@ impl<'g> Layer<'g> {
         Ok(Layer {
             mode,
             parameters,
-            projected,
+            forward: parts[0],
             recurrent: parts[1],
+            bias,
             candidate_bias,
             widths,
         })
@@ -307,15 +313,61 @@ impl<'g> Layer<'g> {
     fn states(&self, state: Option<Tensor<'g>>, batch: Dim) -> Result<Vec<Tensor<'g>>> {
         let shape = [batch, self.widths.iter().sum()];
         let state = state.unwrap_or_else(|| {
-            self.projected
+            self.forward
                 .builder()
-                .zeros(&shape[..], self.projected.dtype())
+                .zeros(&shape[..], self.forward.dtype())
         });
         Ok(self
-            .projected
+            .forward
             .peer(state)?
             .with_shape(&shape)
             .split_sizes(&self.widths, 1))
+    }
+
+    /// The products of inputs, which need no state, plus the bias.
+    fn project(&self, inputs: Tensor<'g>) -> Result<Tensor<'g>> {
+        inputs.project(self.forward).plus_bias(self.bias, -1)
+    }
+
+    /// Steps through `[T, B, I]` inputs. Gives all outputs and the last states.
+    fn run(
+        &self,
+        inputs: Tensor<'g>,
+        initial: &[Tensor<'g>],
+        reverse: bool,
+    ) -> Result<(Tensor<'g>, Vec<Tensor<'g>>)> {
+        let items = self.project(inputs)?;
+        let cell = |item, states: &[_]| self.step(item, states);
+        inputs.builder().recur(items, initial, None, reverse, &cell)
+    }
+
+    /// The same from a zero state, for at least two inputs.
+    ///
+    /// That state is the same in all rows, so the first step multiplies one, and adds nothing to the
+    /// recurrent weight's gradient.
+    fn run_from_zero(
+        &self,
+        inputs: Tensor<'g>,
+        reverse: bool,
+    ) -> Result<(Tensor<'g>, Vec<Tensor<'g>>)> {
+        let others = inputs.extent(0) - 1;
+        let (first, second) = if reverse {
+            (others.clone(), 0)
+        } else {
+            (Dim::ZERO, 1)
+        };
+        let opening = Layer {
+            recurrent: self.recurrent.stop_gradient(),
+            ..self.clone()
+        };
+        let (output, states) = opening.step(
+            self.project(inputs.picked(0, &first))?,
+            &self.states(None, Dim::ONE)?,
+        );
+        let (outputs, states) = self.run(inputs.narrowed(0, second, others), &states, reverse)?;
+        let mut parts = [output.expand_dims(0), outputs];
+        parts.rotate_left(usize::from(reverse));
+        Ok((inputs.builder().concat(&parts, 0), states))
     }
 
     fn step(&self, projected: Tensor<'g>, states: &[Tensor<'g>]) -> (Tensor<'g>, Vec<Tensor<'g>>) {
@@ -382,7 +434,8 @@ impl<'g> Tensor<'g> {
         self.recurrent("rnn_cell", || {
             let [batch, _] = self.expect_shape("the input")?;
             let layer = Layer::new(mode, self, parameters)?;
-            let (output, states) = layer.step(layer.projected, &layer.states(Some(state), batch)?);
+            let states = layer.states(Some(state), batch)?;
+            let (output, states) = layer.step(layer.project(self)?, &states);
             Ok((output, self.builder().concat(&states, 1)))
         })
     }
@@ -463,12 +516,13 @@ impl<'g> Tensor<'g> {
             _ => return Err(invalid!("the input must have rank 2 or 3")),
         };
         let layer = Layer::new(mode, time_first, parameters)?;
-        let initial = layer.states(initial, time_first.extent(1))?;
-        let (outputs, states) =
-            self.builder()
-                .recur(layer.projected, &initial, None, reverse, &|item, states| {
-                    layer.step(item, states)
-                })?;
+        let (steps, batch) = (time_first.extent(0), time_first.extent(1));
+        let opens_apart = steps.bounds().0 > 1 && batch.bounds().1 >= MANY_ROWS;
+        let (outputs, states) = if initial.is_none() && opens_apart {
+            layer.run_from_zero(time_first, reverse)?
+        } else {
+            layer.run(time_first, &layer.states(initial, batch)?, reverse)?
+        };
         Ok((
             outputs.permuted([1, 0, 2]),
             self.builder().concat(&states, 1),
