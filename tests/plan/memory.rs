@@ -73,3 +73,61 @@ fn what_a_loop_captures_lives_through_all_its_iterations() {
         "#]],
     );
 }
+
+#[test]
+fn a_loop_appends_to_a_sequence_where_it_lies() {
+    check(
+        "symbol n
+         symbol w
+         symbol i
+         v0: f32[n, 3] = input x
+         v1 = loop v0, v0, for i in 20, [w] {
+         v2: f32[w, 3] = parameter
+         v3: f32[n, 3] = parameter
+         v4: f32[n, 3] = sin v3
+         v5: f32[n + w, 3] = concat v2, v4, 0
+         v6: f32[1, 3] = reduce v2, max, [0]
+         v7: f32[n, 3] = broadcast v6
+         v8: f32[n, 3] = sub v7, v4
+         yield v5, v8
+         }
+         v9: f32[w, 3] = result v1, 0
+         output v9",
+        expect![[r#"
+            map(heap0, input0, scratch[64])
+            loop
+              map(scratch[64*div(3*n + 15, 16) + 64], scratch[64])
+              map(heap0, scratch[64*div(3*n + 15, 16) + 64])
+              reduce(heap0, scratch[0])
+              map(scratch[0], scratch[128*div(3*n + 15, 16) + 64], scratch[64*div(3*n + 15, 16) + 64])
+              map(scratch[128*div(3*n + 15, 16) + 64], scratch[64])
+            map(heap0, heap1)
+        "#]],
+    );
+}
+
+#[test]
+fn a_loop_that_prepends_copies_its_sequence() {
+    check(
+        "symbol w
+         symbol i
+         v0: f32[2, 3] = input x
+         v1 = loop v0, for i in 5, [w] {
+         v2: f32[w, 3] = parameter
+         v3: f32[1, 3] = reduce v2, sum, [0]
+         v4: f32[w + 1, 3] = concat v3, v2, 0
+         yield v4
+         }
+         v5: f32[w, 3] = result v1, 0
+         output v5",
+        expect![[r#"
+            map(heap0, input0)
+            loop
+              reduce(heap0, scratch[0])
+              map(heap1, scratch[0])
+              map(heap0, heap1)
+              map(heap0, heap1)
+            map(heap0, heap2)
+        "#]],
+    );
+}

@@ -1,8 +1,10 @@
 //! Which maps become one kernel, and which copies give way to writing in place.
 
 use expect_test::expect;
+use tensorlift::builder::{Builder, Optimizer, Sgd};
+use tensorlift::{Array, DType};
 
-use crate::check;
+use crate::{assert_agrees, check, plan};
 
 #[test]
 fn a_recurrent_cell_is_one_map_that_updates_what_it_carries() {
@@ -195,6 +197,24 @@ fn a_scatter_into_a_state_touches_only_its_rows() {
             scatter(input0, state[0], weights)
         "#]],
     );
+}
+
+#[test]
+fn gradient_descent_copies_no_gathered_table() {
+    let g = Builder::new();
+    let ids = g.placeholder([g.fresh_dim("n")], DType::I32);
+    let [first, second] = [5000, 7000].map(|rows| {
+        let table = g.variable(&format!("table{rows}"), g.ones([rows, 4], DType::F32));
+        table.read().gather(ids, 0)
+    });
+    let loss = (first * second.sin()).reduce_mean(..);
+    Sgd::new(0.5).minimize(loss);
+    g.output("loss", loss);
+    let graph = g.finish().unwrap();
+    let scratch = &plan(&graph).procedures[0].scratch_bytes;
+    assert!(scratch.evaluate(&|_| Some(3)).unwrap() < 5000);
+    let ids = vec![Array::new(&[3], vec![7, -1, 7]).unwrap()];
+    assert_agrees(&graph, &[ids.clone(), ids]);
 }
 
 #[test]

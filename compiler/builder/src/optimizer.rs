@@ -123,6 +123,15 @@ fn dense_like<'g>(model: Tensor<'g>, gradient: &Gradient<'g>) -> Tensor<'g> {
 
 impl<'g> Optimizer<'g> for Sgd<'g> {
     fn apply(&self, gradients: &[(Variable<'g>, Gradient<'g>)]) {
+        // A table changes in place only after the last check, so all are made first.
+        for (variable, gradient) in gradients {
+            if let Gradient::Slices(rows) = gradient {
+                variable.builder().attempt("sgd", &[], || {
+                    let table = variable.updatable()?;
+                    rows.indices.checked_indices(&table.dim(0)).ok()
+                });
+            }
+        }
         for (variable, gradient) in gradients {
             variable.builder().attempt("sgd", &[], || {
                 let value = variable.updatable()?;

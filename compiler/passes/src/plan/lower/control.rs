@@ -6,6 +6,7 @@ use tensorlift_loops::{Place, Step};
 use super::Lowering;
 use crate::plan::Analysis;
 use crate::plan::layout::Location;
+use crate::plan::memory::Storage;
 use crate::plan::uses::beneath_views;
 
 /// This many columns fill the tiles of every target.
@@ -111,6 +112,43 @@ impl Lowering<'_> {
                 self.locations[result.index()] = Some(self.location(parameter));
             }
         }
+    }
+
+    /// Has each concatenation that only appends to a carried value made in that one's buffer.
+    /// A loop that builds a sequence then takes linear time.
+    fn locate_appended(&mut self, body: &Region) {
+        let Analysis {
+            graph,
+            uses,
+            fusion,
+            ..
+        } = self.analysis;
+        for (&parameter, &next) in body.parameters.iter().zip(&body.results) {
+            let (node, buffer) = (&graph[next], self.location(parameter).buffer);
+            if let Op::Concat { axis } = node.op
+                && node.operands[0] == parameter
+                && node.ty.shape[..axis].iter().all(|extent| *extent == 1)
+                && node.ty.shape[axis + 1..] == graph.shape(parameter)[axis + 1..]
+                && uses.region(next) == uses.region(parameter)
+                && !fusion.weaves(next)
+                && matches!(self.buffers[buffer].storage, Storage::Heap)
+            {
+                self.locations[next.index()] = Some(Location::row_major(buffer, &node.ty.shape));
+            }
+        }
+    }
+
+    /// How many bytes of the buffer of `value` hold its first part already.
+    pub(super) fn appended_to(&self, value: Value, location: &Location) -> Dim {
+        let (graph, node) = (self.analysis.graph, &self.analysis.graph[value]);
+        let is_extended = |&&first: &&Value| {
+            matches!(
+                (&node.op, &graph[first].op),
+                (Op::Concat { .. }, Op::Parameter(_))
+            ) && self.location(first).buffer == location.buffer
+        };
+        let first = node.operands.first().filter(is_extended);
+        first.map_or(Dim::ZERO, |&first| graph.ty(first).bytes())
     }
 
     /// Makes `values` the loop's carried values, all at once.
@@ -256,6 +294,7 @@ impl Lowering<'_> {
             );
         }
         let copied = self.transpose_factors(body);
+        self.locate_appended(body);
         self.counters.push(repeat.counter.clone());
         let steps = self.nested(body, |this| {
             this.nodes(body, &sinks);

@@ -185,7 +185,8 @@ impl<'a> Lowering<'a> {
         if let Some(location) = &self.locations[value.index()]
             && !matches!(node.op, Op::Result(_))
         {
-            self.reserve(location.buffer, node.ty.bytes(), Dim::ZERO);
+            let keep = self.appended_to(value, location);
+            self.reserve(location.buffer, node.ty.bytes(), keep);
         }
         match &node.op {
             Op::Map(_)
