@@ -47,6 +47,29 @@ fn a_value_that_is_read_later_keeps_its_buffer() {
 }
 
 #[test]
+fn a_sum_replaces_its_addend_unless_that_is_a_factor_too() {
+    check(
+        "v0: f32[8, 32] = input x
+         v1: f32[32, 32] = weights
+         v2: f32[8, 32] = contract v0, v1
+         v3: f32[8, 32] = contract v2, v1
+         v4: f32[8, 32] = contract v3, v1
+         v5: f32[8, 32] = add v4, v2
+         v6: f32[8, 32] = contract v5, v1
+         v7: f32[8, 32] = add v6, v5
+         v8: f32[8, 32] = contract v7, v1
+         output v8",
+        expect![[r#"
+            product(input0, scratch[0], weights)
+            product(scratch[0], scratch[1024], weights)
+            product(scratch[0], scratch[1024], weights)
+            product(scratch[0], scratch[1024], weights)
+            product(output0, scratch[1024], weights)
+        "#]],
+    );
+}
+
+#[test]
 fn what_a_loop_captures_lives_through_all_its_iterations() {
     check(
         "symbol i

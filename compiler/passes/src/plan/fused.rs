@@ -58,12 +58,14 @@ impl Fused {
             action,
             ..
         } = &self.kernel;
-        let folds = formula.reach(&[store.value]).into_iter();
-        let folds: Vec<Id> = folds.filter(|&id| formula[id].is_fold()).collect();
+        let mut folds = formula.reach(&[store.value]);
+        let stores_once = (folds.iter()).all(|&id| !matches!(formula[id], Expr::Write { .. }));
+        folds.retain(|&id| formula[id].is_fold());
         // A reduction may run along the kernel's own axes, and then reads other elements at equal addresses.
         let folded = formula.reach(&folds);
         let mut loads = self.loads().filter(|load| load.1 == buffer);
         *action == Action::Write
+            && stores_once
             && loads.all(|(id, _, at)| {
                 *at == store.at
                     && formula.dtype(id) == formula.dtype(store.value)

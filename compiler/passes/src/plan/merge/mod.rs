@@ -36,6 +36,7 @@ pub(super) fn finish(
     in_place::drop_copies(&mut kernels, &outline);
     siblings::merge(&mut kernels, &outline, target);
     recurrence::join_all(&mut draft.steps, &mut kernels, &outline, target);
+    in_place::reuse_operands(&mut kernels, &outline);
 
     let mut used = outline.seen_elsewhere;
     for &buffer in kernels.iter().flatten().flat_map(|fused| &fused.buffers) {
