@@ -2,7 +2,7 @@
 
 use expect_test::expect;
 
-use crate::check;
+use crate::{assert_agrees, check, inputs, parse, plan};
 
 #[test]
 fn convolutions_pass_channels_last_data_without_copies() {
@@ -93,4 +93,25 @@ fn a_transposed_factor_is_copied_once_before_its_loop() {
             map(output0, scratch[0])
         "#]],
     );
+}
+
+#[test]
+fn a_stack_that_a_product_sums_down_has_gaps_between_its_rows() {
+    let graph = parse(
+        "symbol i
+         v0: f32[3, 256] = input start
+         v1: f32[20, 15] = input x
+         v2 = loop v0, for i in 5, [] {
+         v3: f32[3, 256] = parameter
+         v4: f32[3, 256] = cos v3
+         yield v4, v4
+         }
+         v5: f32[5, 3, 256] = result v2, 1
+         v6: f32[15, 256] = reshape v5
+         v7: f32[20, 256] = contract v1, v6
+         output v7",
+    );
+    let (carried, stack) = (3 * 256 * 4, 15 * (256 + 16) * 4);
+    assert_eq!(plan(&graph).procedures[0].scratch_bytes, carried + stack);
+    assert_agrees(&graph, &[inputs(&graph, 0)]);
 }

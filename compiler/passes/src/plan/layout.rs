@@ -3,14 +3,17 @@
 //! Convolutions want channels last. That order spreads forward through whatever follows them, so
 //! transposes cost nothing and a tensor changes layout only where it is copied anyway.
 
-use tensorlift_graph::{Dim, Graph, Movement, Op, Symbol, Value, flatten_index};
+use tensorlift_graph::{Dim, Graph, Movement, Op, Symbol, Type, Value, flatten_index};
 use tensorlift_kernel::estimate;
-use tensorlift_loops::Target;
+use tensorlift_loops::{ALIGNMENT, Target};
 
 use super::uses::Uses;
 
 /// The ids of a location's axes lie between those of the graph's symbols and of a kernel's.
 const FIRST_AXIS: u32 = 1 << 29;
+
+/// Rows of a multiple of this many bytes start in few of a cache's sets.
+const CROWDING_BYTES: usize = 1024;
 
 /// Where each element of a tensor lies.
 #[derive(Clone, PartialEq)]
@@ -82,6 +85,37 @@ impl Location {
             .offset
             .any_symbol(&mut |symbol| symbol.id() < FIRST_AXIS && !known(symbol))
     }
+}
+
+/// A type with longer rows to store `value` in, if it is a loop's stack that a product sums down.
+///
+/// That is how a recurrent weight gets its gradient. A column of crowded rows would not stay in the cache.
+pub(super) fn with_gaps(graph: &Graph, uses: &Uses, value: Value) -> Option<Type> {
+    let (node, mut ty) = (&graph[value], graph.ty(value).clone());
+    let is_stack = matches!((&node.op, &graph[*node.operands.first()?].op),
+        (Op::Result(_), Op::Loop(repeat)) if repeat.trips.is_none());
+    let row = ty.shape.last()?.as_usize()?;
+    (is_stack
+        && ty.rank() > 1
+        && row > 0
+        && (row * ty.dtype.size()).is_multiple_of(CROWDING_BYTES))
+    .then_some(())?;
+    let (mut pending, mut is_summed) = (vec![value], false);
+    while let Some(view) = pending.pop() {
+        for &user in uses.users(view) {
+            match &graph[user].op {
+                // Addresses are no longer linear once rows are joined.
+                Op::View(Movement::Reshape(shape)) if shape.last() != ty.shape.last() => {
+                    return None;
+                }
+                Op::View(Movement::Reshape(_) | Movement::Slice(_)) => pending.push(user),
+                Op::Contract => is_summed |= graph[user].operands[1] == view,
+                _ => {}
+            }
+        }
+    }
+    *ty.shape.last_mut()? = (row + ALIGNMENT / ty.dtype.size()).into();
+    is_summed.then_some(ty)
 }
 
 fn in_order(rank: usize) -> Vec<usize> {

@@ -5,7 +5,7 @@ use tensorlift_graph::{Dim, Op, Region, Value};
 use super::Lowering;
 use crate::plan::Analysis;
 use crate::plan::fusion::Attention;
-use crate::plan::layout::Location;
+use crate::plan::layout::{Location, with_gaps};
 use crate::plan::memory::Storage;
 use crate::plan::uses::undo_view;
 
@@ -43,10 +43,15 @@ impl Lowering<'_> {
                 && node.op.gives_tensor()
                 && !matches!(node.op, Op::Read(_))
             {
-                let buffer = self.buffer(self.temporary_storage(&node.ty), &node.ty);
+                // A heap block is reserved by the size of what it holds.
+                let storage = self.temporary_storage(&node.ty);
+                let spaced = with_gaps(graph, &self.analysis.uses, value)
+                    .filter(|_| matches!(storage, Storage::Scratch));
+                let ty = spaced.as_ref().unwrap_or(&node.ty);
+                let buffer = self.buffer(storage, ty);
                 self.locations[value.index()] = Some(Location::dense(
                     buffer,
-                    &node.ty.shape,
+                    &ty.shape,
                     &self.analysis.layouts.order(graph, value),
                 ));
             }
