@@ -24,7 +24,7 @@ cases! {
         let pads = [(1, 0), (2, 2), (0, -2)].map(|(before, after)| graph::Padding { before: before.into(), after: after.into() });
         x.convolve_transposed(w, &Sliding { strides: vec![2, 1, 3], dilations: vec![3, 2, 1], pads: pads.to_vec() }, 2)
     };
-    transposed_with_an_infinity sized: |_, x, w| [(2, 1), (5, 1), (2, 2), (4, 3), (6, 4), (1, 2)].map(|(stride, dilation)| {
+    transposed_with_an_infinity: |_, x, w| [(2, 1), (5, 1), (2, 2), (4, 3), (6, 4), (1, 2)].map(|(stride, dilation)| {
         x.convolve_transposed(w, &Sliding { strides: vec![stride], dilations: vec![dilation], ..Sliding::dense(1) }, 1)
     });
     max_pool2d smooth: |_, x| [x.max_pool2d(2, Window::new(2, Valid)), x.max_pool2d(3, Window::new(2, Uniform(1)).rounding(Rounding::Ceil))];

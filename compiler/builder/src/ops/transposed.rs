@@ -9,7 +9,10 @@ use std::ops::Range;
 use tensorlift_graph::{Dim, Padding, Stride};
 
 use crate::error::ensure;
-use crate::{DType, Sliding, Tensor};
+use crate::{DType, Error, Result, Sliding, Tensor};
+
+/// The most convolutions that one transposed convolution may become.
+const MAX_RUNS: usize = 4096;
 
 /// Consecutive phases that have taps at the same values of `j`.
 struct Run {
@@ -18,11 +21,23 @@ struct Run {
     count: Dim,
 }
 
+impl Run {
+    fn from_first(phases: Range<usize>, count: Dim) -> Run {
+        Run {
+            phases,
+            first: 0,
+            count,
+        }
+    }
+}
+
 /// How one spatial axis is computed.
 struct Axis {
     runs: Vec<Run>,
     /// The distance between a phase's taps, in `j`.
     dilation: usize,
+    /// How many taps the filter is padded to, so that it holds the first of each run.
+    size: Dim,
     /// The values of `t` that are needed.
     steps: Range<Dim>,
     /// The part of the shuffled axis that is the result.
@@ -30,7 +45,7 @@ struct Axis {
 }
 
 impl Axis {
-    fn new(sliding: &Sliding, spatial: usize, extent: &Dim, size: &Dim) -> Axis {
+    fn new(sliding: &Sliding, spatial: usize, extent: &Dim, size: &Dim) -> Result<Axis> {
         let (stride, reach) = (sliding.strides[spatial], sliding.reach(spatial, size));
         let Padding { before, after } = &sliding.pads[spatial];
         let length = (extent - 1) * stride + &reach - before - after;
@@ -43,32 +58,48 @@ impl Axis {
         } else {
             end.maximum(&first + 1)
         };
-        let whole = |count: Dim| {
-            vec![Run {
-                phases: 0..stride,
-                first: 0,
-                count,
-            }]
+        let (mut dilation, mut padded_size) = (sliding.dilations[spatial], size.clone());
+        let mut runs = match size.as_usize() {
+            _ if stride == 1 => vec![Run::from_first(0..1, size.clone())],
+            Some(size) if dilation == 1 => {
+                // The taps go to each phase in turn, so the last phases may get one less.
+                let (full, count) = ((size - 1) % stride + 1, size.div_ceil(stride));
+                let runs = [(0..full, count), (full..stride, count - 1)];
+                Vec::from(runs.map(|(phases, count)| Run::from_first(phases, count.into())))
+            }
+            _ => {
+                // After this many taps the phases repeat, unless the filter ends first.
+                let most = size.bounds().1.min(MAX_RUNS as i64 + 1) as usize;
+                let period = (1..most).find(|tap| (tap * dilation).is_multiple_of(stride));
+                let period = within_limit(period.unwrap_or(most))?;
+                let runs = periodic_runs(size, stride, dilation, period);
+                dilation = (period * dilation / stride).max(1);
+                padded_size = size.maximum(period);
+                runs
+            }
         };
-        let (runs, dilation) = match size.as_usize() {
-            _ if stride == 1 => (whole(size.clone()), sliding.dilations[spatial]),
-            Some(size) => runs(size, stride, sliding.dilations[spatial]),
-            None => (whole(reach.ceil_div(stride)), 1),
-        };
-        Axis {
+        runs.retain(|run| !run.phases.is_empty());
+        Ok(Axis {
             runs,
             dilation,
+            size: padded_size,
             steps: first..end,
             kept: Stride::range(before.modulo(stride), length),
-        }
+        })
     }
 }
 
-/// The runs of all phases, and the distance between a phase's taps.
-fn runs(size: usize, stride: usize, dilation: usize) -> (Vec<Run>, usize) {
-    let period = (1..size)
-        .find(|tap| (tap * dilation).is_multiple_of(stride))
-        .unwrap_or(size);
+fn within_limit(runs: usize) -> Result<usize> {
+    if runs > MAX_RUNS {
+        return Err(Error::unsupported(format!(
+            "the strides and dilations split the filter into more than {MAX_RUNS} parts"
+        )));
+    }
+    Ok(runs)
+}
+
+/// The runs of a filter in which taps that lie `period` apart share a phase.
+fn periodic_runs(size: &Dim, stride: usize, dilation: usize, period: usize) -> Vec<Run> {
     let mut first_taps: Vec<usize> = (0..period).collect();
     first_taps.sort_by_key(|tap| tap * dilation % stride);
     let mut runs: Vec<Run> = Vec::new();
@@ -86,16 +117,12 @@ fn runs(size: usize, stride: usize, dilation: usize) -> (Vec<Run>, usize) {
         }
     };
     for tap in first_taps {
-        let phase = tap * dilation % stride;
+        let (phase, count) = (tap * dilation % stride, (size - tap).ceil_div(period));
         extend(phase, 0, Dim::ZERO);
-        extend(
-            phase + 1,
-            tap * dilation / stride,
-            (size - tap).div_ceil(period).into(),
-        );
+        extend(phase + 1, tap * dilation / stride, count);
     }
     extend(stride, 0, Dim::ZERO);
-    (runs, (period * dilation / stride).max(1))
+    runs
 }
 
 struct Transposed<'g> {
@@ -148,10 +175,11 @@ impl<'g> Transposed<'g> {
             } else {
                 axis.dilation
             };
+            let taps = run.count.maximum(1);
             let backward = Stride {
-                start: (&run.count - 1) * spacing + run.first,
+                start: (&taps - 1) * spacing + run.first,
                 step: -Dim::from(spacing),
-                extent: run.count.clone(),
+                extent: taps.clone(),
             };
             filter = filter.strided(3 + 2 * spatial, backward).narrowed(
                 4 + 2 * spatial,
@@ -160,7 +188,7 @@ impl<'g> Transposed<'g> {
             );
             sliding.dilations[spatial] = axis.dilation;
             sliding.pads[spatial] = Padding {
-                before: (&run.count - 1) * axis.dilation + run.first - &axis.steps.start,
+                before: (taps - 1) * axis.dilation + run.first - &axis.steps.start,
                 after: &axis.steps.end - data.extent(2 + spatial) - run.first,
             };
         }
@@ -174,8 +202,16 @@ impl<'g> Transposed<'g> {
             .merged(0..2 + count);
         let channels = [&[self.groups.into()], &lengths[..], &[per_group]].concat();
         let order = [0, 1, 2 + count].into_iter().chain(2..2 + count);
-        data.convolve(filter, &sliding, self.groups)
-            .regrouped(1..2, &channels)
+        let mut sums = data.convolve(filter, &sliding, self.groups);
+        // Whether a run has taps may be known only at run time. One without has just used padding.
+        let has_taps = runs
+            .iter()
+            .fold(Dim::ONE, |all, run| all.minimum(&run.count));
+        if has_taps != 1 {
+            let has_taps = data.builder().constant_as(has_taps, DType::I64).to_bool();
+            sums = sums.select(has_taps, sums.zeros_like());
+        }
+        sums.regrouped(1..2, &channels)
             .permuted(order.chain(3 + count..3 + 2 * count))
             .merged(1..3)
     }
@@ -204,22 +240,24 @@ impl<'g> Tensor<'g> {
             let (mut filter, mut axes) = (filter.with_extent(0, &self.extent(1)), Vec::new());
             for (spatial, size) in sizes.iter().enumerate() {
                 let (taps, stride) = (2 + 2 * spatial, sliding.strides[spatial]);
+                let axis = Axis::new(sliding, spatial, &self.extent(2 + spatial), size)?;
                 if stride > 1 {
                     filter = filter.spread(taps, sliding.dilations[spatial] - 1);
                     filter = filter.pad_axis(
                         taps,
                         0,
-                        sliding.reach(spatial, size).round_up(stride) - filter.extent(taps),
+                        sliding.reach(spatial, &axis.size).round_up(stride) - filter.extent(taps),
                         0,
                     );
                 }
                 filter = filter.split_axis(taps, None, Some(stride))?;
-                let axis = Axis::new(sliding, spatial, &self.extent(2 + spatial), size);
                 builder.demand(axis.kept.extent.clone(), || {
                     "the padding removes more than there is".to_owned()
                 })?;
                 axes.push(axis);
             }
+            let runs = axes.iter().map(|axis| axis.runs.len());
+            within_limit(runs.fold(1, usize::saturating_mul))?;
             let whole = Transposed {
                 data: self,
                 filter: filter.split_axis(0, Some(groups), None)?,
