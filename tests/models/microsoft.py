@@ -133,6 +133,10 @@ def quantised() -> dict[str, Case]:
     turned = [matrix[0].T, *matrix[1:]]
     lstm = [noise(4, 2, 5), weights(2, 5, 12), weights(2, 3, 12), noise(2, 24), *[None] * 4]
     lstm += [scales(2), np.zeros(2, np.int8), scales(2, 12), np.zeros((2, 12), np.int8)]
+    longer = [noise(7, 3, 5) * np.arange(1, 8, dtype=np.float32).reshape(7, 1, 1)]
+    recurrent = partial(
+        node, "DynamicQuantizeLSTM", outputs=(0, 1, 2), hidden_size=3, direction="bidirectional"
+    )
     return {
         "q_add": node("QLinearAdd", a + b + result),
         "q_mul": node("QLinearMul", a + b + result),
@@ -150,16 +154,8 @@ def quantised() -> dict[str, Case]:
             [x for pair in zip(rows, matrix, strict=True) for x in pair] + [noise(7)],
         ),
         "dynamic_matmul": node("DynamicQuantizeMatMul", [noise(2, 5, 20), *matrix, noise(7)]),
-        "dynamic_lstm": replace(
-            node(
-                "DynamicQuantizeLSTM",
-                lstm,
-                outputs=(0, 1, 2),
-                hidden_size=3,
-                direction="bidirectional",
-            ),
-            tolerance=2e-2,
-        ),
+        "dynamic_lstm": recurrent(lstm),
+        "dynamic_lstm_ragged": recurrent([*longer, *lstm[1:4], int32([2, 6, 4]), *lstm[5:]]),
     }
 
 

@@ -57,8 +57,13 @@ impl<'g> LstmGates<'_, 'g> {
         cell: Tensor<'g>,
         output: Tensor<'g>,
     ) -> (Tensor<'g>, Tensor<'g>) {
+        self.activate(output.project(self.recurrent) + projected, cell)
+    }
+
+    /// The next cell and output, given the `[B, 4H]` sums of both products and all biases.
+    pub fn activate(&self, sums: Tensor<'g>, cell: Tensor<'g>) -> (Tensor<'g>, Tensor<'g>) {
         let ([gate, squash_in, squash_out], width) = (self.activations, cell.dim(-1));
-        let sums = (output.project(self.recurrent) + projected).with_extent(-1, &(&width * 4));
+        let sums = sums.with_extent(-1, &(&width * 4));
         let [input, candidate, forget, emit] =
             self.blocks.map(|block| sums.blocks(-1, block, 1, &width));
         let peep = |sum: Tensor<'g>, position: usize, cell: Tensor<'g>| {

@@ -1,8 +1,8 @@
 //! Operators on 8-bit tensors.
 
 use crate::ops::prelude::*;
-use crate::ops::quantize::{Quantized, matmul, quantize_dynamically, requantize};
-use crate::ops::recurrent::{Cell, layer};
+use crate::ops::quantize::{Quantized, matmul, quantize_dynamically, requantize, unless_zero};
+use crate::ops::recurrent::{Cell, Weights, layer};
 
 pub const ROWS: &[Import] = &[
     Import::since(1, "QuantizeLinear", |node| {
@@ -34,7 +34,7 @@ pub const ROWS: &[Import] = &[
     Import::since(1, "QGemm", gemm),
     Import::since(1, "MatMulIntegerToFloat", matmul_to_float),
     Import::since(1, "DynamicQuantizeMatMul", dynamic_matmul),
-    Import::since(1, "DynamicQuantizeLSTM", lstm).limited("only the weights are quantised"),
+    Import::since(1, "DynamicQuantizeLSTM", lstm),
 ];
 
 /// The opset whose attributes these operators share.
@@ -160,16 +160,15 @@ fn dynamic_matmul<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
 }
 
 fn lstm<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let weights = |values: usize, first: usize| -> Result<Tensor<'g>> {
+    let weights = |values: usize, first: usize| -> Result<Weights<'g>> {
         let values = node.input(values)?.transpose([0, 2, 1]);
         let [scale, zero_point] = [node.input(first)?, node.input(first + 1)?]
             .map(|parameter| parameter.reshape((values.dim(0), -1, 1)));
-        Ok(Quantized {
+        Ok(Weights::Bytes(Quantized {
             values,
             scale,
-            zero_point: Some(zero_point),
-        }
-        .dequantize())
+            zero_point: unless_zero(zero_point),
+        }))
     };
     layer(node, Cell::Lstm, weights(1, 8)?, weights(2, 10)?)
 }

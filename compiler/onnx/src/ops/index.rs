@@ -177,7 +177,7 @@ fn one_hot<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
 }
 
 /// Reverses the first `lengths[item]` steps of each item of `[steps, items, ...]`.
-fn reverse_prefixes<'g>(x: Tensor<'g>, lengths: Tensor<'g>) -> Tensor<'g> {
+pub fn reverse_prefixes<'g>(x: Tensor<'g>, lengths: Tensor<'g>) -> Tensor<'g> {
     let builder = x.builder();
     let (shape, lengths) = (
         [x.dim(0), x.dim(1)],

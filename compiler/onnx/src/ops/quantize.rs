@@ -131,7 +131,8 @@ impl<'g> Quantized<'g> {
     }
 }
 
-fn unless_zero(x: Tensor<'_>) -> Option<Tensor<'_>> {
+/// A zero point, unless it is known to be zero.
+pub fn unless_zero(x: Tensor<'_>) -> Option<Tensor<'_>> {
     (!x.as_array()
         .is_some_and(|array| array.bits().all(|bits| bits == 0)))
     .then_some(x)
