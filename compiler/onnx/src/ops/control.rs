@@ -1,6 +1,7 @@
 //! Branches and loops.
 
 use tensorlift_builder::{Repeated, Step};
+use tensorlift_graph::Symbol;
 
 use super::Sequence;
 use super::prelude::*;
@@ -246,6 +247,39 @@ struct LoopPlan<'a, 'g> {
 /// Replaces the outputs to stack, or gives the body up.
 type Collect<'a, 'g> = &'a dyn Fn(&[ItemType], Vec<Tensor<'g>>) -> Result<Vec<Tensor<'g>>, Abort>;
 
+/// The extents of each output that mention no symbol from the id `inner` on.
+fn steady_extents(outputs: &[Tensor<'_>], inner: u32) -> Vec<ItemType> {
+    let steady = |&output| ItemType::of(output).before_symbol(inner);
+    outputs.iter().map(steady).collect()
+}
+
+/// Collects the outputs' shapes in their place.
+fn shapes_of<'g>(_: &[ItemType], outputs: Vec<Tensor<'g>>) -> Result<Vec<Tensor<'g>>, Abort> {
+    let shape = |output: &Tensor<'g>| output.builder().dims(DType::I64, &output.shape());
+    Ok(outputs.iter().map(shape).collect())
+}
+
+/// The shapes that [`shapes_of`] collected, as extents.
+fn measured_shapes(steady: &[ItemType], stacks: Vec<Tensor<'_>>) -> Vec<Vec<Dim>> {
+    let shape = |(ty, shapes): (&ItemType, _)| ty.shared_shape(shapes, None);
+    steady.iter().zip(stacks).map(shape).collect()
+}
+
+/// Collects outputs under their measured shapes. Without any, all extents must be steady.
+fn fitted<'g>(
+    measured: Option<&[Vec<Dim>]>,
+    steady: &[ItemType],
+    outputs: Vec<Tensor<'g>>,
+) -> Result<Vec<Tensor<'g>>, Abort> {
+    match measured {
+        Some(shapes) => Ok((outputs.iter().zip(shapes))
+            .map(|(output, shape)| output.with_shape(shape))
+            .collect()),
+        None if steady.iter().all(ItemType::is_complete) => Ok(outputs),
+        None => Err(Abort::Retry),
+    }
+}
+
 impl<'g> LoopPlan<'_, 'g> {
     fn step(
         &mut self,
@@ -271,10 +305,7 @@ impl<'g> LoopPlan<'_, 'g> {
             (self.forms, self.conditional) = (forms, conditional);
             return Err(Abort::Retry);
         }
-        self.steady = stacked
-            .iter()
-            .map(|&output| ItemType::of(output).before_symbol(inner))
-            .collect();
+        self.steady = steady_extents(&stacked, inner);
         let next = [&[proceed][..flags], &spell(builder, &next, &forms)].concat();
         Ok(Step {
             next,
@@ -315,24 +346,9 @@ impl<'g> LoopPlan<'_, 'g> {
 
     /// The shapes that the first iteration gives the stacked outputs. Only what they need is computed.
     fn measure(&mut self, limit: Option<&Dim>) -> Result<Option<Vec<Vec<Dim>>>> {
-        let (builder, once) = (
-            self.node.builder(),
-            limit.map_or(Dim::ONE, |limit| limit.minimum(1)),
-        );
-        let shapes: Collect = &|_, outputs| {
-            Ok(outputs
-                .iter()
-                .map(|output| builder.dims(DType::I64, &output.shape()))
-                .collect())
-        };
-        let measured = self.attempt(Some(once), shapes)?;
-        Ok(measured.map(|measured| {
-            self.steady
-                .iter()
-                .zip(measured.stacked)
-                .map(|(ty, shapes)| ty.shared_shape(shapes, None))
-                .collect()
-        }))
+        let once = limit.map_or(Dim::ONE, |limit| limit.minimum(1));
+        let measured = self.attempt(Some(once), &shapes_of)?;
+        Ok(measured.map(|measured| measured_shapes(&self.steady, measured.stacked)))
     }
 }
 
@@ -356,15 +372,7 @@ fn general_loop<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
         } else {
             plan.measure(limit.as_ref())?
         };
-        let collect: Collect = &|steady, outputs| match &measured {
-            Some(shapes) => Ok(outputs
-                .iter()
-                .zip(shapes)
-                .map(|(output, shape)| output.with_shape(shape))
-                .collect()),
-            None if steady.iter().all(ItemType::is_complete) => Ok(outputs),
-            None => Err(Abort::Retry),
-        };
+        let collect: Collect = &|steady, outputs| fitted(measured.as_deref(), steady, outputs);
         if let Some(Repeated { last, stacked, .. }) = plan.attempt(limit.clone(), collect)? {
             return Ok(Outputs(
                 [
@@ -389,31 +397,38 @@ fn scan<'g>(
         .chain(sequences)
         .map(|typed| Form::Tensor(typed.element.narrow()))
         .collect();
-    let (mut relay, mut stacked_forms) = (Relay::default(), Vec::new());
-    builder.status()?;
-    let repeated = builder.scan_lists(
-        &tensors(initial),
-        &tensors(sequences),
-        &mut |carried, items| {
+    let mut stacked_forms = Vec::new();
+    let mut attempt = |sequences: &[Tensor<'g>], collect: Collect<'_, 'g>| {
+        let (mut relay, mut steady) = (Relay::default(), Vec::new());
+        builder.status()?;
+        let repeated = builder.scan_lists(&tensors(initial), sequences, &mut |carried, items| {
             relay.pass(|| {
+                let inner = builder.fresh_dim("body").as_symbol().map_or(0, Symbol::id);
                 let mut outputs = body(assemble(&[carried, items].concat(), &forms))?;
                 let stacked = stacked_outputs(&mut outputs, carried.len(), &mut stacked_forms)?;
+                steady = steady_extents(&stacked, inner);
                 // Unlike a `Loop`, a `Scan` must keep the shapes of what it carries.
                 let kept = |(next, old): (&Value<'g>, &Tensor<'g>)| {
                     Ok(next.typed()?.tensor.with_shape(&old.shape()))
                 };
                 Ok(Step {
-                    next: outputs
-                        .iter()
-                        .zip(carried)
-                        .map(kept)
-                        .collect::<Result<_>>()?,
-                    stacked,
+                    next: (outputs.iter().zip(carried).map(kept)).collect::<Result<_>>()?,
+                    stacked: collect(&steady, stacked)?,
                 })
             })
-        },
-    );
-    let repeated = relay.receive(builder, repeated)?.unwrap_or_default();
+        });
+        Ok::<_, Error>((relay.receive(builder, repeated)?, steady))
+    };
+    let (sequences, mut measured) = (tensors(sequences), None::<Vec<Vec<Dim>>>);
+    let repeated = loop {
+        let collect: Collect = &|steady, outputs| fitted(measured.as_deref(), steady, outputs);
+        if let (Some(repeated), _) = attempt(&sequences, collect)? {
+            break repeated;
+        }
+        let first = |sequence: &Tensor<'g>| sequence.narrow(0, 0, sequence.dim(0).minimum(1));
+        let (shapes, steady) = attempt(&Vec::from_iter(sequences.iter().map(first)), &shapes_of)?;
+        measured = shapes.map(|shapes| measured_shapes(&steady, shapes.stacked));
+    };
     let outputs = [
         assemble(&repeated.last, &forms[..initial.len()]),
         assemble(&repeated.stacked, &stacked_forms),

@@ -48,8 +48,11 @@ fn over_one_axis<'g>(node: &Node<'g>, function: AlongAxis<'g>) -> Result<Outputs
 }
 
 fn hardmax(x: Tensor<'_>, axis: i64) -> Tensor<'_> {
-    x.arg_max_with(axis, ArgOptions::default())
-        .one_hot_with(x.dim(axis), axis, 1.0, 0.0)
+    // An empty axis has no maximum, but its result is plain.
+    let (extent, position) = (x.dim(axis), x.axis(axis).unwrap_or(0));
+    x.pad_axis(position, 0, Dim::ONE - extent.minimum(1), 0)
+        .arg_max_with(axis, ArgOptions::default())
+        .one_hot_with(extent, axis, 1.0, 0.0)
         .cast(x.dtype())
 }
 
