@@ -275,6 +275,16 @@ fn what_cannot_be_proved_fails_at_run_time() {
             body!(|_, x| x.reshape([2, -1])),
         ),
         (
+            "multiply to 0",
+            &[],
+            body!(|_, x| x.reshape((x.dim(0), -1))),
+        ),
+        (
+            "multiply to 0",
+            &[],
+            body!(|_, x| x.reshape_copying_zeros([0, -1])),
+        ),
+        (
             "must lie between 0",
             &[-1],
             body!(|g, x| g.fill(x.as_scalar(), 1)),

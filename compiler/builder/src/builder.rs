@@ -44,6 +44,7 @@ pub(crate) struct Inner {
     pub offered_states: Vec<(usize, bool)>,
     /// Each float constant that was folded, and from what.
     pub folds: Vec<(Value, Op, Vec<Value>)>,
+    pub folder: tensorlift_interpreter::Folder,
     pub tracing: bool,
     /// Names of outputs to add, their nodes unless a variable holds them, and whether they are complex.
     pub traced: Vec<(String, Option<Value>, bool)>,

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use tensorlift_graph::{DType, Dim, MAX_EXTENT, Monoid, Movement, Op, Stride};
+use tensorlift_graph::{DType, Dim, MAX_EXTENT, Monoid, Movement, Op, Stride, size_terms};
 
 use crate::error::{ensure, invalid};
 use crate::{Builder, Result, Tensor};
 
 /// The longest expression that [`Tensor::with_short_extents`] leaves alone.
 const MAX_ATOMS: usize = 32;
+
+/// The most terms in a size that it leaves alone. They multiply from axis to axis.
+const MAX_SIZE_TERMS: usize = 64;
 
 /// Not negative exactly when the two are equal.
 pub(crate) fn equality_margin(a: &Dim, b: &Dim) -> Dim {
@@ -233,9 +236,12 @@ impl<'g> Tensor<'g> {
     #[track_caller]
     pub fn with_short_extents(self) -> Tensor<'g> {
         self.operator("with_short_extents", || {
-            let shorten = |extent: Dim| match extent.atom_count() {
-                0..=MAX_ATOMS => Ok(extent),
-                _ => self.builder().rename(&extent),
+            let swells = size_terms(&self.shape()) > MAX_SIZE_TERMS;
+            let shorten = |extent: Dim| {
+                if extent.atom_count() > MAX_ATOMS || (swells && extent.term_count() > 1) {
+                    return self.builder().rename(&extent);
+                }
+                Ok(extent)
             };
             Ok(self.retyped(
                 &self

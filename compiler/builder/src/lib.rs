@@ -62,6 +62,7 @@ pub use ops::matmul::Matmul;
 pub use ops::norm::{BatchNorm, LocalResponse};
 pub use ops::recurrent::{Activation, Cell, GruGates, LstmGates, RnnMode, RnnParameters};
 pub use ops::reduce::{ArgOptions, Cumulative, Masked, Norm};
+pub use ops::shape::Reshaping;
 pub use ops::window::Sliding;
 pub use optimizer::{Adam, Optimizer, Sgd};
 pub use random::{Algorithm, Rng};

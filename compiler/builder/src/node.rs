@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensorlift_graph::{Dim, Op, Region, Value};
+use tensorlift_graph::{Dim, Op, Region, Value, check_terms};
 
 use crate::builder::Inner;
 use crate::error::ensure;
@@ -130,14 +130,16 @@ impl Inner {
 
     fn add_folded(&mut self, op: Op, operands: Vec<Value>) -> Result<Value> {
         if matches!(op, Op::Constant(_)) {
+            self.folder.give(&op);
             // In the entry point's region, every later node can use it. Only a caller's label makes it a named weight.
             let value = self.append(op, &operands, 0)?;
             self.graph.relabel(value, self.label.clone());
             return Ok(value);
         }
         let ty = self.graph.infer(&op, &operands)?;
+        check_terms(&ty.shape)?;
         let small = ty.size().as_usize().is_some_and(|size| size <= MAX_FOLDED);
-        let folded = small.then(|| tensorlift_interpreter::fold(&self.graph, &op, &operands, &ty));
+        let folded = small.then(|| self.folder.fold(&self.graph, &op, &operands, &ty));
         let Some(folded) = folded.flatten() else {
             return self.append(op, &operands, self.level());
         };

@@ -10,6 +10,9 @@ pub const MAX_RANK: usize = 32;
 /// The most bytes that a tensor of static shape may have.
 const MAX_BYTES: i64 = 1 << 47;
 
+/// The most terms in the size of a tensor that a user defines.
+const MAX_SIZE_TERMS: usize = 1 << 14;
+
 /// A primitive was given operands that it does not accept.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -30,6 +33,7 @@ impl Graph {
             let found: Vec<String> = types.iter().map(ToString::to_string).collect();
             TypeError(format!("{rule}; the operands are ({})", found.join(", ")))
         })?;
+        check_rank(ty.rank())?;
         check_limits(&ty).map_err(|rule| TypeError(format!("{rule}; found {ty}")))?;
         Ok(ty)
     }
@@ -265,12 +269,36 @@ fn is_index(dtype: DType) -> bool {
     matches!(dtype, DType::I32 | DType::I64)
 }
 
+/// Refuses more than [`MAX_RANK`] axes.
+pub fn check_rank(rank: usize) -> Result<(), TypeError> {
+    if rank > MAX_RANK {
+        let message = format!("a tensor may have at most {MAX_RANK} axes, found {rank}");
+        return Err(TypeError(message));
+    }
+    Ok(())
+}
+
+/// At most how many terms the product of these extents has.
+pub fn size_terms(shape: &[Dim]) -> usize {
+    let counts = shape.iter().map(|extent| extent.term_count().max(1));
+    counts.fold(1, usize::saturating_mul)
+}
+
+/// Refuses a shape whose size is too long to multiply out, as that of 30 axes of `n + 1` is.
+pub fn check_terms(shape: &[Dim]) -> Result<(), TypeError> {
+    if size_terms(shape) > MAX_SIZE_TERMS {
+        return Err(TypeError(format!(
+            "the product of a tensor's extents may have at most {MAX_SIZE_TERMS} terms"
+        )));
+    }
+    Ok(())
+}
+
 fn check_limits(ty: &Type) -> Rule<()> {
     require(
         ty.dtype != DType::C64,
         "complex values must be pairs of f32",
     )?;
-    require(ty.rank() <= MAX_RANK, "a tensor may have at most 32 axes")?;
     require(
         ty.shape.iter().all(|extent| extent.bounds().1 >= 0),
         "extents must not be negative",

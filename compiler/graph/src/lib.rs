@@ -14,7 +14,7 @@ mod verify;
 
 pub use dim::{Atom, Dim, DimFunction, MAX_EXTENT, Symbol, Term};
 pub use graph::{Entry, Graph, Label, Node, Port, Region, State, Value};
-pub use infer::{MAX_RANK, TypeError};
+pub use infer::{MAX_RANK, TypeError, check_rank, check_terms, size_terms};
 pub use movement::{Movement, Stride, flatten_index, unflatten_index};
 pub use op::{Branch, Convolution, Loop, Op, Padding, Window};
 pub use rebuild::{Pass, Rebuild};

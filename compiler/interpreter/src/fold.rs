@@ -15,6 +15,53 @@ const MAX_GROWN: usize = 1 << 24;
 /// How many views in a row are read through.
 const MAX_VIEWS: usize = 16;
 
+/// How many bytes a [`Folder`] may make whatever the graph.
+const FREE_BYTES: usize = 1 << 24;
+
+/// How many more it may make for each byte of the graph's own constants. Unpacking 4-bit weights
+/// makes eight, and each further step on them as many again.
+const BYTES_PER_BYTE: usize = 64;
+
+/// Folds until its results outgrow the constants that it started from. Each result is kept, so
+/// without this a few kilobytes of nodes could ask for any amount of memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Folder {
+    given_bytes: usize,
+    made_bytes: usize,
+}
+
+impl Folder {
+    /// A folder that has been given each of a graph's constants.
+    pub fn of(graph: &Graph) -> Folder {
+        let mut folder = Folder::default();
+        graph
+            .values()
+            .for_each(|value| folder.give(&graph[value].op));
+        folder
+    }
+
+    /// Counts `op` among the graph's own constants, if it is one.
+    pub fn give(&mut self, op: &Op) {
+        if let Op::Constant(array) = op {
+            self.given_bytes += array.bytes().len();
+        }
+    }
+
+    /// Like [`fold`]. Results small enough to be shapes are always made.
+    pub fn fold(&mut self, graph: &Graph, op: &Op, operands: &[Value], ty: &Type) -> Option<Op> {
+        let size: usize = ty.static_shape()?.iter().product();
+        let bytes = if size > MAX_SYMBOLIC {
+            size * ty.dtype.size()
+        } else {
+            0
+        };
+        if self.made_bytes + bytes > FREE_BYTES + BYTES_PER_BYTE * self.given_bytes {
+            return None;
+        }
+        fold(graph, op, operands, ty).inspect(|_| self.made_bytes += bytes)
+    }
+}
+
 /// An `Op::Constant` or `Op::Dims` with the value of `op`, whose type on `operands` is `ty`.
 ///
 /// Gives `None` if the value is unknown, if it would take much more room than its operands, or if it

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use tensorlift_graph::{Array, Graph, Type, Value};
 
 pub use error::Error;
-pub use fold::{constant, fold};
+pub use fold::{Folder, constant, fold};
 pub use symbolic::{MAX_SYMBOLIC, elements};
 
 /// Is shown each tensor as soon as it is computed, once per iteration inside a loop.

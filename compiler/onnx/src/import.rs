@@ -32,6 +32,8 @@ pub struct Importer<'g> {
     budget: Cell<usize>,
     /// How many nodes have been given a generator of their own.
     pub generators: Cell<usize>,
+    /// What sparse tensors have expanded to.
+    pub dense_bytes: Cell<usize>,
     /// The unknown extents of the model's inputs, which options can fix.
     pub input_dims: RefCell<FxHashSet<Symbol>>,
     /// The integers behind each result of `DequantizeLinear`, so that products can use them.
@@ -217,6 +219,7 @@ fn build<'g>(builder: &'g Builder, model: &'g Model, options: &'g Options) -> Re
         external: ExternalData::beside(model.path.as_deref()),
         budget: Cell::new(0),
         generators: Cell::new(0),
+        dense_bytes: Cell::new(0),
         input_dims: RefCell::default(),
         dequantized: RefCell::default(),
         model,

@@ -14,7 +14,7 @@ pub const MAX_NESTING: usize = 24;
 /// A sequence that is split off or changed lists at most this many tensors. A longer one is ragged.
 pub const MAX_LISTED: usize = 1024;
 
-/// The most bytes that a sparse tensor may expand to.
+/// The most bytes that all of a model's sparse tensors may expand to.
 pub const MAX_DENSE_BYTES: usize = 1 << 30;
 
 /// The most memory for a model's decoded structure. A two-byte message can take hundreds of bytes.
@@ -52,6 +52,15 @@ impl Message {
             (TensorType, 2) => Shape,
             _ => return None,
         })
+    }
+
+    /// Whether a field lists extents or settings, of which a single byte can decode to eight.
+    fn lists_integers(self, tag: u32) -> bool {
+        use Message::*;
+        matches!(
+            (self, tag),
+            (Tensor, 1) | (SparseTensor, 3) | (Attribute, 8)
+        )
     }
 
     fn decoded_bytes(message: Option<Message>) -> usize {
@@ -109,16 +118,21 @@ impl Tally {
         }
         while !rest.is_empty() {
             let (tag, contents) = next_field(&mut rest).ok_or_else(malformed)?;
-            let Some(contents) = contents else { continue };
             let inner = message.field(tag);
-            self.bytes += Message::decoded_bytes(inner);
+            if message.lists_integers(tag) {
+                // Each ends with a byte whose top bit is clear.
+                let ends = |list: &[u8]| list.iter().filter(|&&byte| byte < 0x80).count();
+                self.bytes += size_of::<i64>() * contents.map_or(1, ends);
+            } else if contents.is_some() {
+                self.bytes += Message::decoded_bytes(inner);
+            }
             if self.bytes > MAX_STRUCTURE_BYTES {
                 let limit = MAX_STRUCTURE_BYTES >> 20;
                 return Err(unsupported!(
                     "its structure takes more than {limit} MiB, weights aside"
                 ));
             }
-            if let Some(inner) = inner {
+            if let (Some(inner), Some(contents)) = (inner, contents) {
                 self.scan(inner, contents, graphs)?;
             }
         }

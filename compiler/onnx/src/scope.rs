@@ -120,7 +120,7 @@ impl<'g> Scope<'g> {
         } = &*self.importer;
         let decoded = match (self.stored.get(name), &self.parent) {
             (Some(Stored::Dense(proto)), _) => tensor::decode(proto, external),
-            (Some(Stored::Sparse(proto)), _) => tensor::decode_sparse(proto, external),
+            (Some(Stored::Sparse(proto)), _) => tensor::decode_sparse(proto, &self.importer),
             (None, Some(parent)) => return parent.lookup(name),
             (None, None) => return Err(invalid!("nothing defines {}", Quoted(name))),
         };

@@ -10,6 +10,7 @@ use tensorlift_graph::MAX_RANK;
 use crate::element::{ElementType, NarrowKind};
 use crate::error::{Quoted, Result, ensure, invalid, unsupported};
 use crate::files::{self, ExternalData};
+use crate::import::Importer;
 use crate::limits::MAX_DENSE_BYTES;
 use crate::proto::{SparseTensorProto, TensorProto};
 
@@ -120,17 +121,21 @@ fn unpack(packed: &[u8], width: usize, count: usize, signed: bool) -> Bytes {
 /// The dense form of a sparse tensor.
 pub fn decode_sparse(
     proto: &SparseTensorProto,
-    external: &ExternalData,
+    importer: &Importer,
 ) -> Result<(Array, ElementType)> {
+    let external = &importer.external;
     let (Some(values), Some(indices)) = (&proto.values, &proto.indices) else {
         return Err(invalid!("a sparse tensor needs values and indices"));
     };
     let ((values, element), (indices, _)) = (decode(values, external)?, decode(indices, external)?);
     let (shape, size) = decode_shape(&proto.dims)?;
     let width = values.dtype().size();
-    if size * width > MAX_DENSE_BYTES {
+    importer
+        .dense_bytes
+        .update(|bytes| bytes.saturating_add(size * width));
+    if importer.dense_bytes.get() > MAX_DENSE_BYTES {
         return Err(unsupported!(
-            "a sparse tensor may expand to at most {MAX_DENSE_BYTES} bytes"
+            "a model's sparse tensors may expand to at most {MAX_DENSE_BYTES} bytes"
         ));
     }
     // A position is either a row-major offset or one coordinate for each axis.

@@ -10,7 +10,7 @@ pub(crate) mod norm;
 mod overload;
 pub(crate) mod recurrent;
 pub(crate) mod reduce;
-mod shape;
+pub(crate) mod shape;
 mod slice;
 pub(crate) mod source;
 mod transposed;

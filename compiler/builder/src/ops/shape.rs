@@ -1,6 +1,6 @@
 //! Views that keep every element: reshapes, transposes, broadcasts and tiles.
 
-use tensorlift_graph::{Dim, Movement, Stride};
+use tensorlift_graph::{Dim, Movement, Stride, check_rank, check_terms};
 
 use crate::checks::{equality_margin, is_positive};
 use crate::error::{ensure, invalid};
@@ -11,6 +11,16 @@ use crate::{Axes, Builder, Ints, Result, Tensor};
 /// Bounds cannot always show that, as with the number of windows that fit an unknown extent.
 fn is_from_shapes(entry: &Dim) -> bool {
     entry.bounds().1 >= 0 && !entry.any_symbol(&mut |symbol| symbol.lowest() < 0)
+}
+
+/// The options of [`Tensor::reshape_with`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reshaping {
+    /// A 0 stands for the tensor's extent at the same position.
+    pub zero_copies: bool,
+    /// A -1 that follows from cancelling symbols holds even in a call where they are 0. So
+    /// `[batch, 3, 4]` becomes `[batch, 12]` for an empty batch too.
+    pub cancel_symbols: bool,
 }
 
 impl Builder {
@@ -103,43 +113,60 @@ impl<'g> Tensor<'g> {
         )
     }
 
-    /// The same elements in the same order. One extent may be -1, and is inferred.
+    /// The same elements in the same order. One extent may be -1, and is inferred; the others must
+    /// then not multiply to 0.
     #[track_caller]
     pub fn reshape(self, shape: impl Into<Ints<'g>>) -> Tensor<'g> {
-        let shape = shape.into();
-        self.operator("reshape", || {
-            self.reshape_checked(shape.dims(self.builder())?)
-        })
+        self.reshape_with(shape, Reshaping::default())
     }
 
     /// Like [`Tensor::reshape`], but a 0 stands for this tensor's extent at the same position.
     #[track_caller]
     pub fn reshape_copying_zeros(self, shape: impl Into<Ints<'g>>) -> Tensor<'g> {
+        let options = Reshaping {
+            zero_copies: true,
+            ..Reshaping::default()
+        };
+        self.reshape_with(shape, options)
+    }
+
+    /// [`Tensor::reshape`] with options.
+    #[track_caller]
+    pub fn reshape_with(self, shape: impl Into<Ints<'g>>, options: Reshaping) -> Tensor<'g> {
         let shape = shape.into();
         self.operator("reshape", || {
-            let (own, mut shape) = (self.shape(), shape.dims(self.builder())?);
-            for (axis, extent) in shape.iter_mut().enumerate() {
-                let nonzero = is_positive(&extent.maximum(-&*extent));
-                match own.get(axis) {
-                    // An extent that comes from shapes is meant as it is. Were it 0, copying would
-                    // change it, so that is checked instead of being part of every later shape.
-                    Some(own) if *extent != 0 && is_from_shapes(extent) && own != extent => {
-                        self.builder().demand((&*extent - 1).maximum(-own), || {
-                            format!("the extent {extent} is 0, which would copy {own}")
-                        })?;
-                    }
-                    Some(own) if own != extent => *extent = &*extent + own * (Dim::ONE - nonzero),
-                    Some(_) => {}
-                    None => self.builder().demand(nonzero - 1, || {
-                        format!("there is no axis {axis} for a 0 to copy")
-                    })?,
-                }
+            let mut shape = shape.dims(self.builder())?;
+            check_rank(shape.len())?;
+            if options.zero_copies {
+                self.copy_zeros(&mut shape)?;
             }
-            self.reshape_checked(shape)
+            self.reshape_checked(shape, options.cancel_symbols)
         })
     }
 
-    fn reshape_checked(self, requested: Vec<Dim>) -> Result<Tensor<'g>> {
+    fn copy_zeros(self, shape: &mut [Dim]) -> Result<()> {
+        let own = self.shape();
+        for (axis, extent) in shape.iter_mut().enumerate() {
+            let nonzero = is_positive(&extent.maximum(-&*extent));
+            match own.get(axis) {
+                // An extent that comes from shapes is meant as it is. Were it 0, copying would
+                // change it, so that is checked instead of being part of every later shape.
+                Some(own) if *extent != 0 && is_from_shapes(extent) && own != extent => {
+                    self.builder().demand((&*extent - 1).maximum(-own), || {
+                        format!("the extent {extent} is 0, which would copy {own}")
+                    })?;
+                }
+                Some(own) if own != extent => *extent = &*extent + own * (Dim::ONE - nonzero),
+                Some(_) => {}
+                None => self.builder().demand(nonzero - 1, || {
+                    format!("there is no axis {axis} for a 0 to copy")
+                })?,
+            }
+        }
+        Ok(())
+    }
+
+    fn reshape_checked(self, requested: Vec<Dim>, cancel_symbols: bool) -> Result<Tensor<'g>> {
         let (builder, size) = (self.builder(), self.element_count());
         let message = || format!("cannot reshape {:?} to {requested:?}", self.shape());
         let fits = requested
@@ -168,10 +195,12 @@ impl<'g> Tensor<'g> {
                 extent.maximum(-extent)
             }
         });
-        let rest: Dim = factors.product();
-        // An extent that cancels symbolically is right even when the others are 0 at run time.
+        let factors: Vec<Dim> = factors.collect();
+        check_terms(&factors)?;
+        let rest: Dim = factors.iter().product();
         let quotient = size.floor_div(&rest);
-        if gaps != 0 && (rest == 0 || &quotient * &rest != size) {
+        let cancels = cancel_symbols && rest != 0 && &quotient * &rest == size;
+        if gaps != 0 && !cancels {
             builder.demand(&rest - &gaps, || {
                 format!("{}: the other extents multiply to 0", message())
             })?;

@@ -102,7 +102,8 @@ impl Dim {
 }
 
 impl Atom {
-    fn depth(&self) -> usize {
+    /// How deeply functions nest in this atom.
+    pub(crate) fn depth(&self) -> usize {
         match self {
             Atom::Symbol(_) => 0,
             Atom::Apply(call) => {

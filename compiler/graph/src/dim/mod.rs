@@ -73,6 +73,11 @@ impl Dim {
         self.terms.as_deref().unwrap_or_default()
     }
 
+    /// The number of terms, the constant one included.
+    pub fn term_count(&self) -> usize {
+        self.terms().len() + usize::from(self.constant != 0)
+    }
+
     /// The constant term.
     pub fn offset(&self) -> i64 {
         self.constant

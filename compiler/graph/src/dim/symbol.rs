@@ -23,6 +23,19 @@ struct Data {
     ceiling: i64,
 }
 
+/// Each symbol of a chain may be the last owner of the one before it, so this must not recurse.
+impl Drop for Data {
+    fn drop(&mut self) {
+        let mut pending = std::mem::take(&mut self.max).symbols();
+        while let Some(symbol) = pending.pop() {
+            if let Some(mut last) = Arc::into_inner(symbol.0) {
+                let earlier = std::mem::take(&mut last.max).symbols();
+                pending.extend(earlier);
+            }
+        }
+    }
+}
+
 impl Symbol {
     /// `max` may mention only symbols with a lower `id`.
     pub fn new(id: u32, name: &str, min: i64, max: Dim) -> Symbol {

@@ -39,6 +39,8 @@
 //!
 //! A region ends with `yield` and its results. Printing with a precision, as in `{:.8}`, cuts each
 //! constant short after that many elements; such text does not parse.
+//!
+//! Regions, and the functions in an extent, nest at most 64 deep. An extent has at most 4,096 atoms.
 
 mod lexer;
 mod literal;

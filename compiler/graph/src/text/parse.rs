@@ -9,10 +9,14 @@ use super::{DEFAULT_ENTRY, default_output, literal};
 use crate::{
     Array, Branch, Convolution, DType, Dim, DimFunction, Entry, Graph, Loop, MAX_EXTENT, Monoid,
     Movement, Op, Padding, Port, Region, Scalar, State, Stride, Symbol, Term, Type, Value, Window,
+    check_rank, check_terms,
 };
 
 /// How deeply regions and functions of dims may nest, so that recursion stays shallow.
 const MAX_NESTING: usize = 64;
+
+/// The most atoms in an extent. One that mentions the extent before it twice doubles at each node.
+const MAX_ATOMS: usize = 4096;
 
 /// The graph is verified.
 impl FromStr for Graph {
@@ -50,6 +54,23 @@ struct Parser<'a> {
 
 fn value_name(word: &str) -> Option<&str> {
     word.strip_prefix('v')?.parse::<u64>().ok().map(|_| word)
+}
+
+/// Keeps the work on a shape in proportion to the text that led to it.
+fn check_shape(shape: &[Dim]) -> Parsed<()> {
+    (check_rank(shape.len()).and(check_terms(shape))).map_err(|error| error.0)?;
+    if shape.iter().any(|extent| extent.atom_count() > MAX_ATOMS) {
+        return Err(format!("an extent may have at most {MAX_ATOMS} atoms"));
+    }
+    let mut atoms = (shape.iter().flat_map(Dim::terms)).flat_map(|term| &term.factors);
+    if atoms.any(|atom| atom.depth() > MAX_NESTING) {
+        return Err(too_deep());
+    }
+    Ok(())
+}
+
+fn too_deep() -> String {
+    format!("nesting may be at most {MAX_NESTING} deep")
 }
 
 impl Parser<'_> {
@@ -178,6 +199,7 @@ impl Parser<'_> {
         let value =
             (self.graph.add(op, &operands, label.map(Into::into))).map_err(|error| error.0)?;
         let inferred = self.graph.ty(value);
+        check_shape(&inferred.shape)?;
         if let Some(declared) = declared.filter(|declared| declared != inferred) {
             return Err(format!("the result is {inferred}, not {declared}"));
         }
@@ -345,7 +367,7 @@ impl Parser<'_> {
 
     fn nested<T>(&mut self, item: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.nesting == MAX_NESTING {
-            return Err(format!("nesting may be at most {MAX_NESTING} deep"));
+            return Err(too_deep());
         }
         self.nesting += 1;
         item(self).inspect(|_| self.nesting -= 1)
@@ -411,7 +433,8 @@ impl Parser<'_> {
 
     fn ty(&mut self) -> Parsed<Type> {
         let dtype = self.choice("an element type", DType::ALL, DType::name)?;
-        Ok(Type::new(dtype, self.dims()?))
+        let shape = self.dims()?;
+        check_shape(&shape).map(|()| Type::new(dtype, shape))
     }
 
     fn array(&mut self, ty: &Type) -> Parsed<Array> {

@@ -34,6 +34,8 @@ fn types_and_declarations_may_be_left_out() {
 #[test]
 fn errors_name_the_line_and_the_cause() {
     let deep = format!("v0: f32[{}", "min(".repeat(1000));
+    let pool = |step: usize| format!("v{} = pool v{step}, max, [m], [2], [1]\n", step + 1);
+    let pooled = String::from("v0: u8[n] = input x\n") + &String::from_iter((0..99).map(pool));
     let cases = [
         (
             "",
@@ -78,10 +80,26 @@ fn errors_name_the_line_and_the_cause() {
             "line 1: the string has no closing quote",
         ),
         (&deep, "line 1: nesting may be at most 64 deep"),
+        (
+            &format!("v0: u8[{}1] = input x", "1, ".repeat(32)),
+            "line 1: a tensor may have at most 32 axes, found 33",
+        ),
+        (
+            &format!("v0: u8[{}1] = dims []", "a + b + 1, ".repeat(9)),
+            "line 1: the product of a tensor's extents may have at most 16384 terms",
+        ),
+        (&pooled, "line 66: nesting may be at most 64 deep"),
     ];
     for (text, message) in cases {
         assert_eq!(text.parse::<Graph>().unwrap_err().to_string(), message);
     }
+}
+
+#[test]
+fn a_long_chain_of_symbols_needs_no_stack() {
+    let declare = |step: usize| format!("symbol s{} in 0..=s{step}\n", step + 1);
+    let text = String::from_iter((0..50_000).map(declare)) + "output";
+    assert_eq!(text.parse::<Graph>().unwrap().symbols().len(), 50_001);
 }
 
 proptest! {

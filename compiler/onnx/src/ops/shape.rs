@@ -1,5 +1,7 @@
 //! Operators that read shapes, or rearrange all of a tensor's elements.
 
+use tensorlift_builder::Reshaping;
+
 use super::prelude::*;
 
 pub const ROWS: &[Import] = &[
@@ -50,13 +52,11 @@ fn size<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
 }
 
 fn reshape<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
-    let (x, shape) = (node.data(0)?, node.list(1)?);
-    Ok(if node.attr_or("allowzero", false)? {
-        x.reshape(shape)
-    } else {
-        x.reshape_copying_zeros(shape)
-    }
-    .into())
+    let options = Reshaping {
+        zero_copies: !node.attr_or("allowzero", false)?,
+        cancel_symbols: true,
+    };
+    Ok(node.data(0)?.reshape_with(node.list(1)?, options).into())
 }
 
 fn flatten<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {

@@ -16,7 +16,7 @@ fn constant<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     let stored = if let Some(stored) = node.tensor_attr("value")? {
         stored
     } else if let Some(sparse) = node.optional_attr("sparse_value")? {
-        decode_sparse(sparse, &node.importer().external)?
+        decode_sparse(sparse, node.importer())?
     } else if let Some(value) = node.optional_attr::<f64>("value_float")? {
         plain(Array::scalar(value as f32))
     } else if let Some(value) = node.optional_attr::<i64>("value_int")? {

@@ -121,6 +121,21 @@ fn sparse_initializers_become_dense() {
         &sparse(&[2], &[1, 4]),
         expect!["invalid model: initializer `w`: the position [4] is outside [2, 2]"],
     );
+    // Each is within the limit, and together they pass it.
+    let mut both = sparse(&[2], &[1, 2]);
+    let graph = both.graph.as_mut().unwrap();
+    graph.sparse_initializer.push(SparseTensorProto {
+        values: Some(stored("large", &[2], &[5.0, 6.0])),
+        dims: vec![1 << 28],
+        ..graph.sparse_initializer[0].clone()
+    });
+    graph.output.push(input("large: f32"));
+    refused(
+        &both,
+        expect![
+            "unsupported model: initializer `large`: a model's sparse tensors may expand to at most 1073741824 bytes"
+        ],
+    );
 }
 
 fn external(entries: &[(&str, &str)]) -> ModelProto {

@@ -2,6 +2,7 @@
 //! The operators' results are tested by the workspace's `conformance` test.
 
 mod files;
+mod limits;
 mod mutants;
 mod options;
 mod random;
@@ -49,6 +50,14 @@ impl NodeProto {
                 ..Default::default()
             },
         )
+    }
+
+    fn ints(self, name: &str, ints: Vec<i64>) -> NodeProto {
+        let list = AttributeProto {
+            ints,
+            ..Default::default()
+        };
+        self.with(name, list)
     }
 
     fn float(self, name: &str, value: f32) -> NodeProto {
@@ -151,6 +160,10 @@ fn model(graph: GraphProto) -> ModelProto {
         opset_import,
         ..Default::default()
     }
+}
+
+fn of_x(nodes: impl IntoIterator<Item = NodeProto>) -> ModelProto {
+    model(graph(&["x: f32 batch 3"], nodes, &["y"]))
 }
 
 fn import(model: &ModelProto, options: &Options) -> Result<Graph, Error> {

@@ -19,6 +19,7 @@ mod uses;
 mod views;
 
 use tensorlift_graph::{Graph, Pass, Value};
+use tensorlift_interpreter::Folder;
 
 pub(crate) use compact::{LARGE_WEIGHTS, has_few_rows};
 pub(crate) use dead::remove as remove_dead;
@@ -67,6 +68,7 @@ const INEXACT: &[InexactRule] = &[
 
 /// A graph with the same entry points, states and results, and less work.
 pub fn simplify(graph: &Graph) -> Graph {
-    let exact = dead::remove(&Rewriter::new(&dead::remove(graph), None).run());
-    dead::remove(&Rewriter::new(&exact, Some(&Uses::of(&exact))).run())
+    let folder = Folder::of(graph);
+    let exact = dead::remove(&Rewriter::new(&dead::remove(graph), None, folder).run());
+    dead::remove(&Rewriter::new(&exact, Some(&Uses::of(&exact)), folder).run())
 }

@@ -7,7 +7,7 @@ use tensorlift_graph::{
     Array, Branch, DType, Dim, Graph, Label, Loop, Movement, Op, Pass, Rebuild, Region, Scalar,
     Symbol, Type, Value,
 };
-use tensorlift_interpreter::fold;
+use tensorlift_interpreter::Folder;
 
 use super::inspect::uniform;
 use super::{EXACT, INEXACT, Uses, compact, safety};
@@ -63,6 +63,7 @@ pub struct Rewriter<'a> {
     uses: Option<&'a Uses>,
     /// Casts of the old graph that are not to be folded.
     compact: FxHashSet<Value>,
+    folder: Folder,
     scopes: Vec<Scope>,
     known: FxHashMap<Rc<Key>, Value>,
     /// Expressions that earlier checks have shown not to be negative.
@@ -76,11 +77,12 @@ pub struct Rewriter<'a> {
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(source: &'a Graph, uses: Option<&'a Uses>) -> Self {
+    pub fn new(source: &'a Graph, uses: Option<&'a Uses>, folder: Folder) -> Self {
         Rewriter {
             rebuild: Rebuild::new(source),
             uses,
             compact: compact::casts(source),
+            folder,
             scopes: vec![Scope::default()],
             known: FxHashMap::default(),
             facts: Vec::new(),
@@ -168,7 +170,8 @@ impl<'a> Rewriter<'a> {
 
     fn improve(&mut self, candidate: &Candidate<'_>) -> Option<Value> {
         let Candidate { op, operands, ty } = *candidate;
-        if let Some(folded) = fold(self.graph(), op, operands, ty).filter(|folded| folded != op) {
+        let folded = self.folder.fold(&self.rebuild.target, op, operands, ty);
+        if let Some(folded) = folded.filter(|folded| folded != op) {
             return self.emit(folded, &[]);
         }
         if operands.is_empty() || self.rule_depth == MAX_RULE_DEPTH {
