@@ -40,7 +40,7 @@ def session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
@@ -106,19 +106,23 @@ def single_node(
     return Case(onnx.helper.make_model(graph, ir_version=10, opset_imports=opsets), [call])
 
 
+def write_data_set(folder: Path, number: int, inputs: Inputs, outputs: Inputs) -> None:
+    data = folder / f"test_data_set_{number}"
+    data.mkdir(parents=True, exist_ok=True)
+    for kind, arrays in ("input", inputs), ("output", outputs):
+        for index, (name, array) in enumerate(arrays.items()):
+            tensor = onnx.numpy_helper.from_array(array, name)
+            onnx.save_tensor(tensor, data / f"{kind}_{index}.pb")
+
+
 def write(folder: Path, case: Case) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     reference = None if case.expected or case.message else session(case.model)
     names = [port.name for port in case.model.graph.output]
     for number, inputs in enumerate([] if case.message else case.calls):
-        data = folder / f"test_data_set_{number}"
-        data.mkdir(parents=True, exist_ok=True)
         results = reference.run(None, inputs) if reference else case.expected or []
         outputs = dict(zip(names, map(as_tensor, results), strict=True))
-        for kind, arrays in ("input", inputs), ("output", outputs):
-            for index, (name, array) in enumerate(arrays.items()):
-                tensor = onnx.numpy_helper.from_array(array, name)
-                onnx.save_tensor(tensor, data / f"{kind}_{index}.pb")
+        write_data_set(folder, number, inputs, outputs)
     (folder / "flags.txt").write_text(f"--tolerance {case.tolerance}" if case.tolerance else "")
     (folder / "message.txt").write_text(case.message)
     # Written last, because it marks the folder as complete.
