@@ -84,10 +84,14 @@ impl Array {
         shape: &[usize],
         bits: impl IntoIterator<Item = u64>,
     ) -> Result<Self, ArrayError> {
-        let bytes = bits
-            .into_iter()
-            .flat_map(|bits| bits.to_le_bytes().into_iter().take(dtype.size()));
-        Self::from_bytes(dtype, shape, bytes.collect())
+        let (bits, size) = (bits.into_iter(), dtype.size());
+        let mut bytes = Vec::with_capacity(bits.size_hint().0.saturating_mul(size) + 8);
+        for bits in bits {
+            // A copy of a fixed length is one instruction.
+            bytes.extend_from_slice(&bits.to_le_bytes());
+            bytes.truncate(bytes.len() - (8 - size));
+        }
+        Self::from_bytes(dtype, shape, bytes.into())
     }
 
     /// An array of rank 0.
@@ -169,11 +173,13 @@ impl Array {
 
     /// The bit pattern of each element, for [`DType::decode`] and [`DType::decode_integer`].
     pub fn bits(&self) -> impl ExactSizeIterator<Item = u64> + Clone + '_ {
-        self.bytes.chunks_exact(self.dtype.size()).map(|element| {
-            let mut word = [0; 8];
-            word[..element.len()].copy_from_slice(element);
-            u64::from_le_bytes(word)
-        })
+        self.bytes
+            .chunks_exact(self.dtype.size())
+            .map(|element| match *element {
+                [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+                [a, b, c, d, e, f, g, h] => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
+                _ => (element.iter().rev()).fold(0, |bits, &byte| bits << 8 | u64::from(byte)),
+            })
     }
 
     /// The same storage under another shape.

@@ -32,6 +32,7 @@ macro_rules! dtypes {
             }
 
             /// Bytes per element.
+            #[inline]
             pub fn size(self) -> usize {
                 match self { $(DType::$variant => size_of::<$rust>(),)* }
             }
@@ -60,26 +61,31 @@ dtypes! {
 
 impl DType {
     /// Whether this is `f16`, `bf16`, `f32` or `f64`.
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
     /// Whether this is a signed integer type.
+    #[inline]
     pub fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
     /// Whether this is an unsigned integer type.
+    #[inline]
     pub fn is_unsigned(self) -> bool {
         matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
     /// Whether this is a signed or unsigned integer type.
+    #[inline]
     pub fn is_integer(self) -> bool {
         self.is_signed() || self.is_unsigned()
     }
 
     /// The smallest and largest value of an integer type or `bool`.
+    #[inline]
     pub fn integer_range(self) -> Option<(i128, i128)> {
         let bits = 8 * self.size();
         match self {
@@ -91,6 +97,7 @@ impl DType {
     }
 
     /// The bit pattern of the element nearest to `value`. Integers saturate.
+    #[inline]
     pub fn encode(self, value: f64) -> u64 {
         match self {
             Self::F16 => f16::from_f32(round_to_odd(value)).to_bits().into(),
@@ -106,6 +113,7 @@ impl DType {
     }
 
     /// The number that a bit pattern stands for, rounded to `f64`. Of a `c64`, the real part.
+    #[inline]
     pub fn decode(self, bits: u64) -> f64 {
         match self {
             Self::F16 => f16::from_bits(bits as u16).into(),
@@ -117,6 +125,7 @@ impl DType {
     }
 
     /// The number that the bit pattern of an integer or `bool` stands for.
+    #[inline]
     pub fn decode_integer(self, bits: u64) -> i128 {
         let spare = 64 - 8 * self.size();
         if self.is_signed() {
@@ -127,6 +136,7 @@ impl DType {
     }
 
     /// Keeps as many low bits as an element has.
+    #[inline]
     pub fn wrap(self, bits: u64) -> u64 {
         bits & (u64::MAX >> (64 - 8 * self.size()))
     }

@@ -55,25 +55,44 @@ impl Block<'_> {
         }
     }
 
+    /// Gives `function` the type, as a constant for the commonest ones, so that their loops vectorise.
+    #[inline]
+    fn typed(self, function: impl Fn(DType, u64, u64) -> u64) {
+        match self.dtype {
+            DType::F32 => self.on_bits(|a, b, _| function(DType::F32, a, b)),
+            DType::F64 => self.on_bits(|a, b, _| function(DType::F64, a, b)),
+            dtype => self.on_bits(|a, b, _| function(dtype, a, b)),
+        }
+    }
+
     #[inline]
     fn unary<W: Wide>(self, function: impl Fn(W) -> W) {
-        let dtype = self.dtype;
-        self.on_bits(|a, _, _| function(W::decode(dtype, a)).encode(dtype));
+        self.binary(|a, _| function(a));
     }
 
     #[inline]
     fn binary<W: Wide>(self, function: impl Fn(W, W) -> W) {
-        let on = |dtype, a, b| function(W::decode(dtype, a), W::decode(dtype, b)).encode(dtype);
-        // With a constant type the loop vectorises, which matters when weights are rescaled.
-        match self.dtype {
-            DType::F32 => self.on_bits(|a, b, _| on(DType::F32, a, b)),
-            dtype => self.on_bits(|a, b, _| on(dtype, a, b)),
-        }
+        self.typed(
+            #[inline(always)]
+            |dtype, a, b| function(W::decode(dtype, a), W::decode(dtype, b)).encode(dtype),
+        );
     }
 
-    fn compare<W: Wide>(self, holds: fn(&W, &W) -> bool) {
-        let dtype = self.dtype;
-        self.on_bits(|a, b, _| holds(&W::decode(dtype, a), &W::decode(dtype, b)).into());
+    fn compare<W: Wide>(self, holds: impl Fn(&W, &W) -> bool) {
+        self.typed(
+            #[inline(always)]
+            |dtype, a, b| holds(&W::decode(dtype, a), &W::decode(dtype, b)).into(),
+        );
+    }
+
+    fn cast_float(self, to: DType) {
+        match (self.dtype, to) {
+            (DType::F32, DType::F64) => self.on_bits(|a, _, _| DType::F32.decode(a).to_bits()),
+            (DType::F64, DType::F32) => {
+                self.on_bits(|a, _, _| DType::F32.encode(f64::from_bits(a)))
+            }
+            (from, _) => self.on_bits(|a, _, _| f64::decode(from, a).encode(to)),
+        }
     }
 
     fn apply(self, function: Scalar) {
@@ -149,7 +168,7 @@ impl Block<'_> {
                 libm::fma(a, b, c).encode(dtype)
             }),
             Scalar::MulAdd => self.on_bits(|a, b, c| a.wrapping_mul(b).wrapping_add(c)),
-            Scalar::Cast(to) if float => self.on_bits(|a, _, _| f64::decode(dtype, a).encode(to)),
+            Scalar::Cast(to) if float => self.cast_float(to),
             Scalar::Cast(to) => self.on_bits(|a, _, _| cast_integer(i128::decode(dtype, a), to)),
             Scalar::Bitcast(_) => {}
         }

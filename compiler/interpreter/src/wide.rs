@@ -20,9 +20,10 @@ pub trait Wide: Copy + Default {
 impl Wide for f64 {
     #[inline]
     fn decode(dtype: DType, bits: u64) -> f64 {
-        // The common case is spelled out so that loops over it vectorise.
+        // The common cases are spelled out so that loops over them vectorise.
         match dtype {
             DType::F32 => f32::from_bits(bits as u32).into(),
+            DType::F64 => f64::from_bits(bits),
             _ => dtype.decode(bits),
         }
     }
@@ -31,6 +32,7 @@ impl Wide for f64 {
     fn encode(self, dtype: DType) -> u64 {
         match dtype {
             DType::F32 => (self as f32).to_bits().into(),
+            DType::F64 => self.to_bits(),
             _ => dtype.encode(self),
         }
     }

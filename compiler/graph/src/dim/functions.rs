@@ -144,12 +144,9 @@ fn divide_terms(dividend: &Dim, divisor: &Dim) -> (Dim, Dim) {
             .terms()
             .iter()
             .filter(|term| term.coefficient % divisor == 0);
-        let whole = whole.map(|term| Term {
-            coefficient: term.coefficient / divisor,
-            ..term.clone()
-        });
+        let whole = whole.map(|term| term.with_coefficient(term.coefficient / divisor));
         let quotient = Dim::from_terms(whole) + dividend.constant.div_euclid(divisor);
-        let rest = dividend - &quotient * divisor;
+        let rest = dividend.plus_multiple(&quotient, divisor.wrapping_neg());
         return (quotient, rest);
     }
     let leading = divisor.terms().iter().max_by_key(|term| term.factors.len());

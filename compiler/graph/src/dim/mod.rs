@@ -5,6 +5,7 @@ mod display;
 mod functions;
 mod symbol;
 
+use std::cmp::Ordering;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
@@ -24,12 +25,14 @@ pub struct Dim {
 }
 
 /// A nonzero multiple of a product of atoms.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Term {
     /// Sorted, with one entry per power.
     pub factors: SmallVec<[Atom; 2]>,
     pub coefficient: i64,
 }
+
+type Terms = SmallVec<[Term; 8]>;
 
 /// What polynomial arithmetic cannot take apart.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,7 +53,7 @@ impl Dim {
 
     /// Sums `terms`, in any order. A term without factors is a constant.
     pub fn from_terms(terms: impl IntoIterator<Item = Term>) -> Dim {
-        let mut terms: SmallVec<[Term; 8]> = terms.into_iter().collect();
+        let mut terms: Terms = terms.into_iter().collect();
         terms.sort_by(|a, b| a.factors.cmp(&b.factors));
         terms.dedup_by(|later, kept| {
             let alike = later.factors == kept.factors;
@@ -62,8 +65,15 @@ impl Dim {
         let constant = terms.first().filter(|term| term.factors.is_empty());
         let constant = constant.map_or(0, |term| term.coefficient);
         terms.retain(|term| term.coefficient != 0 && !term.factors.is_empty());
+        Dim::from_canonical(terms.drain(..), constant)
+    }
+
+    /// Takes terms that are already sorted, distinct, not zero and not constant.
+    fn from_canonical(mut terms: impl ExactSizeIterator<Item = Term>, constant: i64) -> Dim {
+        // Collecting from a range, whose length is certain, allocates once.
+        let exact = (0..terms.len()).map(|_| terms.next().expect("the length is exact"));
         Dim {
-            terms: (!terms.is_empty()).then(|| terms.into_iter().collect()),
+            terms: (exact.len() > 0).then(|| exact.collect()),
             constant,
         }
     }
@@ -167,16 +177,18 @@ impl Dim {
 
     /// Writes this as `slope * atom + rest`, where no term of `rest` has the factor `atom`.
     fn split_linear(&self, atom: &Atom) -> (Dim, Dim) {
-        let (mut slope, mut rest) = (Vec::new(), Vec::new());
-        for mut term in self.all_terms() {
+        let (mut slope, mut rest) = (Terms::new(), Terms::new());
+        for term in self.terms() {
             if let Some(position) = term.factors.iter().position(|factor| factor == atom) {
+                let mut term = term.clone();
                 term.factors.remove(position);
                 slope.push(term);
             } else {
-                rest.push(term);
+                rest.push(term.clone());
             }
         }
-        (Dim::from_terms(slope), Dim::from_terms(rest))
+        let rest = Dim::from_canonical(rest.drain(..), self.constant);
+        (Dim::from_terms(slope.drain(..)), rest)
     }
 
     /// Replaces the symbols for which `replacement` has a value, all at once, and simplifies.
@@ -191,11 +203,18 @@ impl Dim {
                 &call.2.substitute(replacement),
             ),
         };
-        let products = self
-            .terms()
-            .iter()
-            .map(|term| term.factors.iter().map(replace).product::<Dim>() * term.coefficient);
-        products.sum::<Dim>() + self.constant
+        let (mut kept, mut replaced) = (Terms::new(), Dim::ZERO);
+        for term in self.terms() {
+            let changes =
+                |atom: &Atom| atom.any_symbol(&mut |symbol| replacement(symbol).is_some());
+            if term.factors.iter().any(changes) {
+                let product: Dim = term.factors.iter().map(replace).product();
+                replaced = replaced.plus_multiple(&product, term.coefficient);
+            } else {
+                kept.push(term.clone());
+            }
+        }
+        Dim::from_canonical(kept.drain(..), self.constant) + replaced
     }
 
     /// Replaces one symbol.
@@ -221,26 +240,46 @@ impl Dim {
         })
     }
 
-    fn plus(&self, other: &Dim) -> Dim {
-        let constant = self.constant.wrapping_add(other.constant);
-        match (&self.terms, &other.terms) {
-            (terms, None) | (None, terms) => Dim {
-                terms: terms.clone(),
-                constant,
-            },
-            _ => Dim::from_terms(self.all_terms().chain(other.all_terms())),
+    /// `self + other * factor`, by merging the two sorted lists of terms.
+    fn plus_multiple(&self, other: &Dim, factor: i64) -> Dim {
+        let constant = (self.constant).wrapping_add(other.constant.wrapping_mul(factor));
+        if let (terms, None, _) | (None, terms, 1) = (&self.terms, &other.terms, factor) {
+            let terms = terms.clone();
+            return Dim { terms, constant };
         }
+        let mut merged = SmallVec::<[(&Term, i64); 16]>::new();
+        let mut mine = self.terms().iter().peekable();
+        for term in other.terms() {
+            let mut coefficient = term.coefficient.wrapping_mul(factor);
+            while let Some(&own) = mine.peek() {
+                match own.factors.cmp(&term.factors) {
+                    Ordering::Less => merged.push((own, own.coefficient)),
+                    Ordering::Equal => coefficient = coefficient.wrapping_add(own.coefficient),
+                    Ordering::Greater => break,
+                }
+                mine.next();
+            }
+            if coefficient != 0 {
+                merged.push((term, coefficient));
+            }
+        }
+        merged.extend(mine.map(|own| (own, own.coefficient)));
+        let terms = (merged.iter()).map(|&(term, coefficient)| term.with_coefficient(coefficient));
+        Dim::from_canonical(terms, constant)
+    }
+
+    fn plus(&self, other: &Dim) -> Dim {
+        self.plus_multiple(other, 1)
     }
 
     fn minus(&self, other: &Dim) -> Dim {
-        self.plus(&-other)
+        self.plus_multiple(other, -1)
     }
 
     fn times(&self, other: &Dim) -> Dim {
         match (self.as_constant(), other.as_constant()) {
-            (Some(a), Some(b)) => return a.wrapping_mul(b).into(),
-            (Some(1), _) => return other.clone(),
-            (_, Some(1)) => return self.clone(),
+            (Some(factor), _) => return Dim::ZERO.plus_multiple(other, factor),
+            (_, Some(factor)) => return Dim::ZERO.plus_multiple(self, factor),
             _ => {}
         }
         Dim::from_terms(self.all_terms().flat_map(|left| {
@@ -251,6 +290,31 @@ impl Dim {
                 term
             })
         }))
+    }
+}
+
+impl Term {
+    fn with_coefficient(&self, coefficient: i64) -> Term {
+        // `SmallVec`'s own `clone` takes several times as long.
+        let factors = match &self.factors[..] {
+            [only] => {
+                let mut factors = SmallVec::new();
+                factors.push(only.clone());
+                factors
+            }
+            [first, second] => SmallVec::from_buf([first.clone(), second.clone()]),
+            _ => self.factors.clone(),
+        };
+        Term {
+            factors,
+            coefficient,
+        }
+    }
+}
+
+impl Clone for Term {
+    fn clone(&self) -> Term {
+        self.with_coefficient(self.coefficient)
     }
 }
 
