@@ -1,6 +1,7 @@
 //! What the planner hands to the back end: kernels in the loop IR, and the steps that call them.
 #![forbid(unsafe_code)]
 
+mod build;
 mod display;
 mod function;
 mod program;

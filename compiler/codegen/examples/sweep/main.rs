@@ -26,7 +26,7 @@ use tensorlift_graph::{DType, Scalar};
 use tensorlift_loops::{Instruction, Target};
 
 use estimate::{Estimator, RUN, TOLERANCE, places_per_unit};
-use helpers::build::Kernel;
+use helpers::build::elementwise;
 use helpers::machine::{CPUS, Loaded, compile, native};
 use helpers::reference::{APPROXIMATED, Approximated, BOUND, SHORTENED, ulp_error};
 
@@ -44,7 +44,7 @@ fn worse(a: Worst, b: Worst) -> Worst {
 
 fn load(function: Scalar, (min, max): Bounds, target: &Target) -> Loaded {
     let (dtype, lanes) = (DType::F32, target.lanes());
-    let kernel = Kernel::elementwise(&[dtype], dtype, lanes, |kernel, operands| {
+    let kernel = elementwise(&[dtype], dtype, lanes, |kernel, operands| {
         let (value, min, max) = (operands[0], min.to_bits(), max.to_bits());
         let bounded = kernel.vector(dtype, lanes, Instruction::Bounded { value, min, max });
         kernel.map(function, &[bounded])

@@ -1,9 +1,9 @@
 //! The error of the approximated functions on larger samples, and under known bounds.
 
 use tensorlift_graph::{DType, Scalar};
-use tensorlift_loops::{Instruction, Register};
+use tensorlift_loops::{Function, Instruction, Register};
 
-use crate::build::Kernel;
+use crate::build::elementwise;
 use crate::functions::run_columns;
 use crate::machine::TARGETS;
 use crate::reference::{APPROXIMATED, Expected, SHORTENED, expected};
@@ -15,14 +15,14 @@ const FLOATS: [DType; 2] = [DType::F32, DType::F64];
 fn check(
     dtype: DType,
     columns: &[Vec<u64>],
-    compute: impl Fn(&mut Kernel, &[Register]) -> Register,
+    compute: impl Fn(&mut Function, &[Register]) -> Register,
     wanted: impl Fn(&[u64]) -> Expected,
 ) {
     let inputs = vec![dtype; columns.len()];
     let row = |row: usize| -> Vec<u64> { columns.iter().map(|column| column[row]).collect() };
     let wanted: Vec<Expected> = (0..columns[0].len()).map(|at| wanted(&row(at))).collect();
     for target in TARGETS.iter() {
-        let kernel = Kernel::elementwise(&inputs, dtype, target.lanes(), &compute);
+        let kernel = elementwise(&inputs, dtype, target.lanes(), &compute);
         let found = run_columns(&kernel, target, (&inputs, dtype), columns);
         for (index, (found, wanted)) in found.into_iter().zip(&wanted).enumerate() {
             assert!(
@@ -41,7 +41,7 @@ fn check(
 }
 
 fn check_function(function: Scalar, dtype: DType, columns: &[Vec<u64>]) {
-    let compute = |kernel: &mut Kernel, operands: &[Register]| kernel.map(function, operands);
+    let compute = |kernel: &mut Function, operands: &[Register]| kernel.map(function, operands);
     check(dtype, columns, compute, |row| {
         expected(function, dtype, row)
     });
@@ -110,7 +110,7 @@ fn saturating_functions_reach_their_limits_and_never_pass_them() {
             .collect()];
         for function in [Scalar::Tanh, Scalar::Erf, Scalar::Sigmoid] {
             for target in TARGETS.iter() {
-                let kernel = Kernel::elementwise(&[dtype], dtype, target.lanes(), |kernel, x| {
+                let kernel = elementwise(&[dtype], dtype, target.lanes(), |kernel, x| {
                     kernel.map(function, x)
                 });
                 let found = run_columns(&kernel, target, (&[dtype], dtype), &columns);
@@ -140,9 +140,9 @@ fn known_bounds_keep_the_accuracy() {
             column.extend([min, max, 0.0, -0.0].map(|x| dtype.encode(x)));
             column.retain(|&bits| (min..=max).contains(&dtype.decode(bits)));
             column.push(dtype.encode(f64::NAN));
-            let compute = |kernel: &mut Kernel, operands: &[Register]| {
+            let compute = |kernel: &mut Function, operands: &[Register]| {
                 let (value, min, max) = (operands[0], min.to_bits(), max.to_bits());
-                let kind = kernel.0.registers[value.0 as usize];
+                let kind = kernel.registers[value.0 as usize];
                 let bounded = kernel.define(kind, Instruction::Bounded { value, min, max });
                 kernel.map(function, &[bounded])
             };
@@ -157,7 +157,7 @@ fn known_bounds_keep_the_accuracy() {
 fn bounds_follow_a_chain_of_functions() {
     let dtype = DType::F32;
     let columns = [Random(8).elements(dtype, 4000)];
-    let compute = |kernel: &mut Kernel, operands: &[Register]| {
+    let compute = |kernel: &mut Function, operands: &[Register]| {
         let chain = [Scalar::Abs, Scalar::Neg, Scalar::Exp, Scalar::Log1p];
         chain
             .into_iter()

@@ -6,7 +6,7 @@ use tensorlift_codegen::kernel_clif;
 use tensorlift_graph::{DType, DimFunction, Scalar};
 use tensorlift_loops::{Cpu, Function, Instruction, IntegerOp, Kind, Locality, Statement, Target};
 
-use crate::build::{Kernel, at};
+use crate::build::store_word;
 use crate::machine::{Argument, TARGETS, run, unpack};
 
 fn arithmetic(op: IntegerOp, a: i64, b: i64) -> Option<i64> {
@@ -37,7 +37,7 @@ fn integer_arithmetic_is_the_same_on_known_and_unknown_operands() {
     ];
     let dims = [FloorDiv, Min, Max, Broadcast].map(Dim);
     for op in [Add, Mul, UnsignedDiv, Less, Equal].into_iter().chain(dims) {
-        let mut kernel = Kernel::default();
+        let mut kernel = Function::default();
         let output = kernel.argument(values.len());
         let mut operands = Vec::new();
         for (index, value) in values.into_iter().enumerate() {
@@ -47,14 +47,14 @@ fn integer_arithmetic_is_the_same_on_known_and_unknown_operands() {
         for &(a, first) in &operands {
             for &(b, second) in &operands {
                 let result = kernel.arithmetic(op, a, b);
-                kernel.store_word(result, at(output, 8 * wanted.len()));
+                store_word(&mut kernel, result, output.at(8 * wanted.len()));
                 wanted.push((first, second, arithmetic(op, first, second)));
             }
         }
         let mut arguments = values.map(Argument::Word).to_vec();
         arguments.push(Argument::Buffer(vec![0; 8 * wanted.len()]));
         for target in TARGETS.iter() {
-            let found = unpack(DType::I64, &run(&kernel.0, target, &arguments, 0)[0]);
+            let found = unpack(DType::I64, &run(&kernel, target, &arguments, 0)[0]);
             for (found, (a, b, wanted)) in found.into_iter().zip(&wanted) {
                 let right = wanted.is_none_or(|wanted| wanted == found as i64);
                 assert!(right, "{:?}: {op:?} of {a} and {b} is {found}", target.cpu);
@@ -65,8 +65,8 @@ fn integer_arithmetic_is_the_same_on_known_and_unknown_operands() {
 
 /// Over a range, adds the counters below the worker's number to a vector, and counts the others.
 fn sums(bounds: Option<[i64; 2]>) -> Function {
-    let mut kernel = Kernel::default();
-    kernel.0.name = "sums".into();
+    let mut kernel = Function::default();
+    kernel.name = "sums".into();
     let output = kernel.argument(0);
     let bounds = match bounds {
         Some(known) => known.map(|bound| kernel.integer(bound)),
@@ -79,7 +79,7 @@ fn sums(bounds: Option<[i64; 2]>) -> Function {
     let others = kernel.variable(Kind::Integer, zero);
     let worker = kernel.word(Instruction::Worker);
     kernel.repeat(bounds, 3, |kernel, counter| {
-        kernel.push(Statement::Prefetch(at(counter, 64), Locality::L2));
+        kernel.push(Statement::Prefetch(counter.at(64), Locality::L2));
         let condition = kernel.arithmetic(IntegerOp::Less, counter, worker);
         let then = kernel.block(|kernel| {
             let operands = [
@@ -101,9 +101,9 @@ fn sums(bounds: Option<[i64; 2]>) -> Function {
         });
     });
     let [total, others] = [total, others].map(|variable| kernel.read(variable));
-    kernel.store(total, at(output, 0));
-    kernel.store_word(others, at(output, 64));
-    kernel.0
+    kernel.store(total, output.at(0));
+    store_word(&mut kernel, others, output.at(64));
+    kernel
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use tensorlift_graph::{DType, Scalar};
 use tensorlift_loops::{Function, Instruction, Target};
 
-use crate::build::Kernel;
+use crate::build::elementwise;
 use crate::machine::{Argument, TARGETS, pack, run, unpack};
 use crate::reference::{Expected, expected};
 use crate::samples::{Random, boundaries, dtypes, special};
@@ -46,7 +46,7 @@ fn check(
     let wanted: Vec<Expected> = (0..columns[0].len()).map(expect).collect();
     let mut failures = String::new();
     for target in TARGETS.iter() {
-        let kernel = Kernel::elementwise(inputs, output, lanes(target), |kernel, operands| {
+        let kernel = elementwise(inputs, output, lanes(target), |kernel, operands| {
             let mut operands = operands.to_vec();
             if let Some(index) = constant {
                 let bits = Instruction::Constant(columns[index][0]);
@@ -189,7 +189,7 @@ fn conditions_of_either_width_combine_and_select() {
     let choose = |row| columns[if less(0, row) != less(2, row) { 4 } else { 5 }][row];
     let wanted: Vec<u64> = (0..256).map(choose).collect();
     for target in TARGETS.iter() {
-        let kernel = Kernel::elementwise(&inputs, I64, lanes(target), |kernel, operands| {
+        let kernel = elementwise(&inputs, I64, lanes(target), |kernel, operands| {
             let wide = kernel.map(Scalar::Less, &operands[..2]);
             let narrow = kernel.map(Scalar::Less, &operands[2..4]);
             let differ = kernel.map(Scalar::Xor, &[wide, narrow]);

@@ -1,9 +1,9 @@
 //! Instructions that make, move and combine lanes.
 
 use tensorlift_graph::{DType, Monoid, Scalar};
-use tensorlift_loops::{Cpu, Dot, Instruction, Kind, Register, Target};
+use tensorlift_loops::{Cpu, Dot, Function, Instruction, Kind, Register, Target};
 
-use crate::build::{Kernel, at};
+use crate::build::store_word;
 use crate::machine::{Argument, TARGETS, pack, run, unpack};
 use crate::reference::{Expected, expected};
 use crate::samples::{Random, dtypes};
@@ -12,34 +12,34 @@ use crate::samples::{Random, dtypes};
 fn evaluate(
     target: &Target,
     inputs: &[(DType, &[u64])],
-    compute: impl FnOnce(&mut Kernel, &[Register], Register) -> Vec<Register>,
+    compute: impl FnOnce(&mut Function, &[Register], Register) -> Vec<Register>,
 ) -> Vec<Vec<u64>> {
-    let mut kernel = Kernel::default();
+    let mut kernel = Function::default();
     let five = kernel.argument(0);
     let mut arguments = vec![Argument::Word(5)];
     let load = |&(dtype, elements): &(DType, &[u64])| {
         let base = kernel.argument(arguments.len());
         arguments.push(Argument::Buffer(pack(dtype, elements)));
-        kernel.load(dtype, elements.len(), at(base, 0))
+        kernel.load(dtype, elements.len(), base.at(0))
     };
     let loaded: Vec<Register> = inputs.iter().map(load).collect();
     let mut dtypes = Vec::new();
     for result in compute(&mut kernel, &loaded, five) {
         let base = kernel.argument(arguments.len());
-        let (dtype, lanes) = match kernel.0.registers[result.0 as usize] {
+        let (dtype, lanes) = match kernel.registers[result.0 as usize] {
             Kind::Vector { dtype, lanes } => {
-                kernel.store(result, at(base, 0));
+                kernel.store(result, base.at(0));
                 (dtype, lanes)
             }
             _ => {
-                kernel.store_word(result, at(base, 0));
+                store_word(&mut kernel, result, base.at(0));
                 (DType::I64, 1)
             }
         };
         arguments.push(Argument::Buffer(vec![0xa5; lanes * dtype.size()]));
         dtypes.push(dtype);
     }
-    let buffers = run(&kernel.0, target, &arguments, 0);
+    let buffers = run(&kernel, target, &arguments, 0);
     let results = dtypes.into_iter().zip(&buffers[inputs.len()..]);
     results.map(|(dtype, bytes)| unpack(dtype, bytes)).collect()
 }

@@ -1,9 +1,9 @@
 //! Loads and stores in every layout, with every kind of mask, against guard pages.
 
 use tensorlift_graph::DType;
-use tensorlift_loops::{Access, Address, Instruction, Kind, Register, Target};
+use tensorlift_loops::{Access, Address, Function, Instruction, Kind, Register, Target};
 
-use crate::build::{Kernel, at};
+use crate::build::elementwise;
 use crate::machine::{Argument, TARGETS, pack, run, unpack};
 use crate::samples::{Random, dtypes};
 
@@ -28,7 +28,7 @@ enum Count {
 struct Accesses {
     dtype: DType,
     lanes: usize,
-    kernel: Kernel,
+    kernel: Function,
     arguments: Vec<Argument>,
     wanted: Vec<(String, Vec<u8>)>,
     random: Random,
@@ -49,7 +49,7 @@ impl Accesses {
     fn input(&mut self, dtype: DType, elements: &[u64]) -> Register {
         let bytes = pack(dtype, elements);
         let base = self.buffer(Argument::Buffer(bytes.clone()), "an input".into(), bytes);
-        self.kernel.load(dtype, self.lanes, at(base, 0))
+        self.kernel.load(dtype, self.lanes, base.at(0))
     }
 
     /// Elements that survive a load and a store bit for bit.
@@ -115,7 +115,7 @@ impl Accesses {
         wanted.resize(lanes, 0);
         let blank = Argument::Buffer(vec![0xa5; lanes * dtype.size()]);
         let result = self.buffer(blank, format!("load {name}"), pack(dtype, &wanted));
-        self.kernel.store(loaded, at(result, 0));
+        self.kernel.store(loaded, result.at(0));
 
         let values = self.elements(lanes);
         let mut wanted = memory;
@@ -134,7 +134,7 @@ fn check(dtype: DType, layout: Layout, target: &Target) {
     let mut accesses = Accesses {
         dtype,
         lanes: 2 * target.lanes(),
-        kernel: Kernel::default(),
+        kernel: Function::default(),
         arguments: Vec::new(),
         wanted: Vec::new(),
         random: Random(9),
@@ -146,7 +146,7 @@ fn check(dtype: DType, layout: Layout, target: &Target) {
     for count in [Count::Unmasked].into_iter().chain(known).chain(arguments) {
         accesses.add(layout, count, Argument::Buffer);
     }
-    let found = run(&accesses.kernel.0, target, &accesses.arguments, 0);
+    let found = run(&accesses.kernel, target, &accesses.arguments, 0);
     for (found, (name, wanted)) in found.iter().zip(&accesses.wanted) {
         assert_eq!(found, wanted, "{:?}: {name}", target.cpu);
     }
@@ -190,22 +190,22 @@ fn uniform_accesses_touch_one_element() {
         for dtype in dtypes() {
             let lanes = 2 * target.lanes();
             let element = dtype.encode(if dtype.is_unsigned() { 200.0 } else { -3.0 });
-            let mut kernel = Kernel::default();
+            let mut kernel = Function::default();
             let [source, all, first, none, zero] = [0, 1, 2, 3, 4].map(|at| kernel.argument(at));
-            let value = kernel.load_by(dtype, lanes, at(source, 0), Access::Uniform, None);
-            kernel.store(value, at(all, 0));
-            kernel.store_by(value, at(first, 0), Access::Uniform, None);
+            let value = kernel.load_by(dtype, lanes, source.at(0), Access::Uniform, None);
+            kernel.store(value, all.at(0));
+            kernel.store_by(value, first.at(0), Access::Uniform, None);
             let mask = kernel.define(
                 Kind::Mask { lanes },
                 Instruction::FirstLanes { count: zero },
             );
-            kernel.store_by(value, at(none, 0), Access::Uniform, Some(mask));
+            kernel.store_by(value, none.at(0), Access::Uniform, Some(mask));
             let buffers = [vec![element], vec![0; lanes], vec![0], vec![]];
             let mut arguments = buffers
                 .map(|buffer| Argument::Buffer(pack(dtype, &buffer)))
                 .to_vec();
             arguments.push(Argument::Word(0));
-            let found = run(&kernel.0, target, &arguments, 0);
+            let found = run(&kernel, target, &arguments, 0);
             assert_eq!(unpack(dtype, &found[1]), vec![element; lanes]);
             assert_eq!(unpack(dtype, &found[2]), [element]);
         }
@@ -215,7 +215,7 @@ fn uniform_accesses_touch_one_element() {
 #[test]
 fn any_byte_but_zero_is_true() {
     for target in TARGETS.iter() {
-        let kernel = Kernel::elementwise(&[DType::Bool], DType::Bool, 16, |_, loaded| loaded[0]);
+        let kernel = elementwise(&[DType::Bool], DType::Bool, 16, |_, loaded| loaded[0]);
         let arguments = [(0..=255).collect(), vec![9; 256]].map(Argument::Buffer);
         let wanted: Vec<u8> = (0..=255).map(|byte| u8::from(byte != 0)).collect();
         assert_eq!(run(&kernel, target, &arguments, 256)[1], wanted);
@@ -225,16 +225,16 @@ fn any_byte_but_zero_is_true() {
 #[test]
 fn displacements_may_exceed_32_bits() {
     for target in TARGETS.iter() {
-        let mut kernel = Kernel::default();
+        let mut kernel = Function::default();
         let [buffer, far] = [0, 1].map(|index| kernel.argument(index));
         let base = kernel.element(buffer, far, 1);
-        let value = kernel.load(DType::I32, 16, at(base, 1 << 40));
-        kernel.store(value, at(base, (1 << 40) + 64));
+        let value = kernel.load(DType::I32, 16, base.at(1 << 40));
+        kernel.store(value, base.at((1 << 40) + 64));
         let arguments = [
             Argument::Buffer((0..128).collect()),
             Argument::Word(-1 << 40),
         ];
         let wanted: Vec<u8> = (0..64).chain(0..64).collect();
-        assert_eq!(run(&kernel.0, target, &arguments, 0)[0], wanted);
+        assert_eq!(run(&kernel, target, &arguments, 0)[0], wanted);
     }
 }

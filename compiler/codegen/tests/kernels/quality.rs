@@ -5,7 +5,7 @@ use tensorlift_codegen::kernel_disassembly;
 use tensorlift_graph::{DType, Scalar};
 use tensorlift_loops::{Access, Cpu, Function, Instruction, Kind, Register, Statement, Target};
 
-use crate::build::{Kernel, at};
+use crate::build::elementwise;
 use crate::machine::{CPUS, compile};
 use crate::samples::dtypes;
 
@@ -47,13 +47,13 @@ fn count(instructions: &[String], part: &str) -> usize {
         .count()
 }
 
-fn constant(kernel: &mut Kernel, value: f64) -> Register {
+fn constant(kernel: &mut Function, value: f64) -> Register {
     kernel.vector(F32, 16, Instruction::Constant(F32.encode(value)))
 }
 
 /// A register tile whose epilogue is an error function.
 fn tile(rows: usize, lanes: usize) -> Function {
-    let mut kernel = Kernel::default();
+    let mut kernel = Function::default();
     let [left, right, output, depth] = [0, 1, 2, 3].map(|index| kernel.argument(index));
     let zero = kernel.vector(F32, lanes, Instruction::Constant(0));
     let kind = Kind::Vector { dtype: F32, lanes };
@@ -64,9 +64,9 @@ fn tile(rows: usize, lanes: usize) -> Function {
             kernel.element(left, step, 4),
             kernel.element(right, step, 4 * lanes),
         );
-        let weights = kernel.load(F32, lanes, at(right, 0));
+        let weights = kernel.load(F32, lanes, right.at(0));
         for (row, &variable) in sums.iter().enumerate() {
-            let input = kernel.load_by(F32, lanes, at(left, 1024 * row), Access::Uniform, None);
+            let input = kernel.load_by(F32, lanes, left.at(1024 * row), Access::Uniform, None);
             let sum = kernel.read(variable);
             let sum = kernel.map(Scalar::MulAdd, &[input, weights, sum]);
             kernel.push(Statement::Assign(variable, sum));
@@ -76,9 +76,9 @@ fn tile(rows: usize, lanes: usize) -> Function {
         let sum = kernel.read(variable);
         let activated = kernel.map(Scalar::Erf, &[sum]);
         let result = kernel.map(Scalar::Mul, &[sum, activated]);
-        kernel.store(result, at(output, 4 * lanes * row));
+        kernel.store(result, output.at(4 * lanes * row));
     }
-    kernel.0
+    kernel
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn an_sse_tile_does_not_spill() {
 #[test]
 fn relu_is_one_instruction() {
     for cpu in CPUS {
-        let kernel = Kernel::elementwise(&[F32], F32, 16, |kernel, x| {
+        let kernel = elementwise(&[F32], F32, 16, |kernel, x| {
             let zero = constant(kernel, 0.0);
             kernel.map(Scalar::Max, &[x[0], zero])
         });
@@ -131,7 +131,7 @@ fn division_by_a_constant_does_not_divide() {
         .into_iter()
         .flat_map(|cpu| [(cpu, DType::I32), (cpu, DType::I64)])
     {
-        let kernel = Kernel::elementwise(&[dtype], dtype, 16, |kernel, x| {
+        let kernel = elementwise(&[dtype], dtype, 16, |kernel, x| {
             let seven = kernel.vector(dtype, 16, Instruction::Constant(7));
             kernel.map(Scalar::Div, &[x[0], seven])
         });
@@ -140,7 +140,7 @@ fn division_by_a_constant_does_not_divide() {
 }
 
 /// `max(x, 0) - x * z + log(1 + exp(-|x|))`.
-fn cross_entropy(kernel: &mut Kernel, operands: &[Register]) -> Register {
+fn cross_entropy(kernel: &mut Function, operands: &[Register]) -> Register {
     let (zero, one) = (constant(kernel, 0.0), constant(kernel, 1.0));
     let chain = [Scalar::Abs, Scalar::Neg, Scalar::Exp].into_iter();
     let small = chain.fold(operands[0], |x, function| kernel.map(function, &[x]));
@@ -156,10 +156,7 @@ fn cross_entropy(kernel: &mut Kernel, operands: &[Register]) -> Register {
 
 #[test]
 fn known_bounds_shorten_cross_entropy() {
-    let body = first_loop(
-        &Kernel::elementwise(&[F32; 2], F32, 64, cross_entropy),
-        Cpu::X86V4,
-    );
+    let body = first_loop(&elementwise(&[F32; 2], F32, 64, cross_entropy), Cpu::X86V4);
     assert_eq!(
         count(&body, "getmant") + count(&body, "vmin") + count(&body, "rsp"),
         0
@@ -187,9 +184,10 @@ fn everything_compiles_for_targets_that_cannot_run_here() {
             {
                 let inputs = vec![dtype; function.arity()];
                 if let Some(output) = function.result(&inputs) {
-                    let map =
-                        |kernel: &mut Kernel, operands: &[Register]| kernel.map(function, operands);
-                    let kernel = Kernel::elementwise(&inputs, output, 16, map);
+                    let map = |kernel: &mut Function, operands: &[Register]| {
+                        kernel.map(function, operands)
+                    };
+                    let kernel = elementwise(&inputs, output, 16, map);
                     assert!(!compile(&kernel, &Target::baseline(cpu)).is_empty());
                 }
             }

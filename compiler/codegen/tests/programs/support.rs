@@ -3,107 +3,52 @@
 use tensorlift_codegen::{Artifact, Options, compile, native_target};
 use tensorlift_graph::{Array, DType, Dim, MAX_EXTENT, Port, State, Symbol, Type};
 use tensorlift_loops::{
-    Access, Address, Function, Instruction, IntegerOp, Kind, Launch, Place, Procedure, Program,
-    Register, Slot, StateSlot, Statement, Step, Target, Weight,
+    Access, Function, Instruction, IntegerOp, Launch, Place, Procedure, Program, Register, Slot,
+    StateSlot, Step, Target, Weight,
 };
 use tensorlift_runtime::{Error, Input, Session};
 
 /// The bytes of workspace that the kernel needs for each worker.
 const WORKSPACE: usize = 64;
 
-struct Kernel {
-    function: Function,
-    lanes: usize,
-}
-
-impl Kernel {
-    fn register(&mut self, kind: Kind) -> Register {
-        self.function.registers.push(kind);
-        Register(self.function.registers.len() as u32 - 1)
-    }
-
-    fn define(&mut self, kind: Kind, instruction: Instruction) -> Register {
-        let register = self.register(kind);
-        self.function
-            .body
-            .push(Statement::Define(register, instruction));
-        register
-    }
-
-    fn integer(&mut self, instruction: Instruction) -> Register {
-        self.define(Kind::Integer, instruction)
-    }
-
-    fn vector(&mut self, instruction: Instruction) -> Register {
-        let (dtype, lanes) = (DType::I64, self.lanes);
-        self.define(Kind::Vector { dtype, lanes }, instruction)
-    }
-
-    fn multiply_add(&mut self, a: Register, b: Register, c: Register) -> Register {
-        let product = self.integer(Instruction::Arithmetic(IntegerOp::Mul, a, b));
-        self.integer(Instruction::Arithmetic(IntegerOp::Add, product, c))
-    }
-
-    fn load(&mut self, base: Register) -> Register {
-        let vector = self.vector(Instruction::Load {
-            address: Address {
-                base,
-                displacement: 0,
-            },
-            access: Access::Uniform,
-            mask: None,
-        });
-        self.integer(Instruction::Extract { vector, lane: 0 })
-    }
-
-    fn store(&mut self, base: Register, value: Register) {
-        let value = self.vector(Instruction::Splat(value));
-        self.function.body.push(Statement::Store {
-            value,
-            address: Address {
-                base,
-                displacement: 0,
-            },
-            access: Access::Uniform,
-            mask: None,
-        });
-    }
-}
-
 /// `to[task] = from[task] * scale + shift`, by way of the worker's workspace.
 fn affine_kernel(target: &Target) -> Function {
-    let mut kernel = Kernel {
-        function: Function::default(),
-        lanes: target.lanes(),
+    let load = |kernel: &mut Function, base: Register| {
+        let vector = kernel.load_by(
+            DType::I64,
+            target.lanes(),
+            base.at(0),
+            Access::Uniform,
+            None,
+        );
+        kernel.word(Instruction::Extract { vector, lane: 0 })
     };
-    let [from, to, workspace, scale, shift] =
-        [0, 1, 2, 3, 4].map(|index| kernel.integer(Instruction::Argument(index)));
-    let [start, end, worker, eight, stride] = [
+    let store = |kernel: &mut Function, base: Register, value| {
+        let value = kernel.vector(DType::I64, target.lanes(), Instruction::Splat(value));
+        kernel.store_by(value, base.at(0), Access::Uniform, None);
+    };
+    let mut kernel = Function {
+        name: "affine".into(),
+        ..Function::default()
+    };
+    let [from, to, workspace, scale, shift] = [0, 1, 2, 3, 4].map(|index| kernel.argument(index));
+    let [start, end, worker] = [
         Instruction::FirstTask,
         Instruction::EndTask,
         Instruction::Worker,
-        Instruction::Integer(8),
-        Instruction::Integer(WORKSPACE as i64),
     ]
-    .map(|instruction| kernel.integer(instruction));
-    let workspace = kernel.multiply_add(worker, stride, workspace);
-    let (counter, prologue) = (kernel.register(Kind::Integer), kernel.function.body.len());
-    let [from, to] = [from, to].map(|base| kernel.multiply_add(counter, eight, base));
-    let value = kernel.load(from);
-    kernel.store(workspace, value);
-    let value = kernel.load(workspace);
-    let value = kernel.multiply_add(value, scale, shift);
-    kernel.store(to, value);
-    let body = kernel.function.body.split_off(prologue);
-    kernel.function.body.push(Statement::For {
-        counter,
-        start,
-        end,
-        step: 1,
-        body,
+    .map(|instruction| kernel.word(instruction));
+    let workspace = kernel.element(workspace, worker, WORKSPACE);
+    kernel.repeat([start, end], 1, |kernel, task| {
+        let [from, to] = [from, to].map(|base| kernel.element(base, task, 8));
+        let value = load(kernel, from);
+        store(kernel, workspace, value);
+        let value = load(kernel, workspace);
+        let scaled = kernel.arithmetic(IntegerOp::Mul, value, scale);
+        let value = kernel.arithmetic(IntegerOp::Add, scaled, shift);
+        store(kernel, to, value);
     });
-    kernel.function.name = "affine".into();
-    kernel.function
+    kernel
 }
 
 /// Launches the one kernel on `count` elements, each of which claims to take 100 cycles.

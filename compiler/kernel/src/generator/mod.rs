@@ -150,8 +150,7 @@ impl Generator {
     }
 
     fn register(&mut self, kind: Kind) -> Register {
-        self.function.registers.push(kind);
-        Register(self.function.registers.len() as u32 - 1)
+        self.function.register(kind)
     }
 
     fn depth(&self) -> usize {
@@ -176,15 +175,12 @@ impl Generator {
     }
 
     pub fn kind(&self, register: Register) -> Kind {
-        self.function.registers[register.0 as usize]
+        self.function.kind(register)
     }
 
     /// The element type and lanes of a vector register.
     pub fn shape(&self, register: Register) -> (DType, usize) {
-        let Kind::Vector { dtype, lanes } = self.kind(register) else {
-            unreachable!("not a vector")
-        };
-        (dtype, lanes)
+        self.function.shape(register)
     }
 
     pub fn vector(&mut self, dtype: DType, lanes: usize, instruction: Instruction) -> Register {
@@ -196,16 +192,11 @@ impl Generator {
     }
 
     pub fn map(&mut self, function: Scalar, operands: &[Register]) -> Register {
-        let (dtypes, lanes): (Vec<DType>, Vec<usize>) =
-            operands.iter().map(|&operand| self.shape(operand)).unzip();
-        if function == Scalar::Cast(dtypes[0]) {
+        if function == Scalar::Cast(self.shape(operands[0]).0) {
             return operands[0];
         }
-        let dtype = function
-            .result(&dtypes)
-            .expect("the operands suit the function");
-        let lanes = lanes.into_iter().max().expect("there is an operand");
-        self.vector(dtype, lanes, Instruction::Map(function, operands.to_vec()))
+        let kind = self.function.result_kind(function, operands);
+        self.define(kind, Instruction::Map(function, operands.to_vec()))
     }
 
     /// Picks lanes of `operands`, joined end to end.
@@ -242,8 +233,7 @@ impl Generator {
     }
 
     pub fn variable(&mut self, initial: Register) -> Variable {
-        self.function.variables.push(self.kind(initial));
-        let variable = Variable(self.function.variables.len() as u32 - 1);
+        let variable = self.function.declare(self.kind(initial));
         self.assign(variable, initial);
         variable
     }
