@@ -1,6 +1,7 @@
 //! A test case is a graph whose metadata lists the calls to make, so its text form is all of it.
 //!
 //! `metadata call = "7 n=3 m=0"` stands for inputs with those extents and elements drawn from seed 7.
+//! A word without `=` names the entry point, which by default is the first.
 
 use tensorlift_array::Array;
 use tensorlift_graph::{Graph, Symbol};
@@ -10,7 +11,14 @@ use crate::dice::Dice;
 #[derive(Clone)]
 pub struct Call {
     pub seed: u64,
+    pub entry: Option<String>,
     pub extents: Vec<(String, i64)>,
+}
+
+/// The position of an entry point, and its inputs.
+pub struct Feed {
+    pub entry: usize,
+    pub inputs: Vec<Array>,
 }
 
 impl Call {
@@ -18,10 +26,12 @@ impl Call {
         let parse = |(_, text): &(String, String)| {
             let mut words = text.split(' ');
             let seed = words.next().unwrap().parse().unwrap();
-            let pairs = words.map(|word| word.split_once('=').unwrap());
+            let entry = words.clone().find(|word| !word.contains('='));
+            let pairs = words.filter_map(|word| word.split_once('='));
             let extents = pairs.map(|(name, value)| (name.into(), value.parse().unwrap()));
             Call {
                 seed,
+                entry: entry.map(Into::into),
                 extents: extents.collect(),
             }
         };
@@ -39,9 +49,10 @@ impl Call {
                 .extents
                 .iter()
                 .map(|(name, value)| format!(" {name}={value}"));
+            let entry = call.entry.iter().map(|name| format!(" {name}"));
             (
                 "call".into(),
-                format!("{}{}", call.seed, extents.collect::<String>()),
+                format!("{}{}", call.seed, entry.chain(extents).collect::<String>()),
             )
         };
         graph.metadata = calls.iter().map(spell).collect();
@@ -56,9 +67,17 @@ impl Call {
         )
     }
 
+    pub fn entry_in(&self, graph: &Graph) -> usize {
+        let position = |name: &String| graph.entries.iter().position(|entry| entry.name == *name);
+        self.entry
+            .as_ref()
+            .map_or(0, |name| position(name).unwrap())
+    }
+
     /// An input's elements depend on its name, not its position, so they survive shrinking.
-    pub fn inputs(&self, graph: &Graph) -> Vec<Array> {
-        let entry = &graph.entries[0];
+    pub fn feed(&self, graph: &Graph) -> Feed {
+        let position = self.entry_in(graph);
+        let entry = &graph.entries[position];
         let inputs = entry
             .inputs
             .iter()
@@ -75,6 +94,9 @@ impl Call {
                     .fold(self.seed, |seed, byte| Dice(seed ^ u64::from(byte)).word());
                 Dice(seed).array(graph.dtype(parameter), &shape, self.seed.is_multiple_of(3))
             });
-        inputs.collect()
+        Feed {
+            entry: position,
+            inputs: inputs.collect(),
+        }
     }
 }

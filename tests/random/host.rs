@@ -4,31 +4,27 @@ use std::ffi::c_void;
 use std::io::{Read, Write};
 use std::ptr::null_mut;
 
-use memmap2::MmapMut;
-use tensorlift_array::Array;
 use tensorlift_loops::ALIGNMENT;
 use tensorlift_runtime::abi::{Context, ParallelFor, Task};
 use tensorlift_runtime::{Model, Pool};
 
 use crate::dice::Dice;
-
-/// A multiple of every system's page size.
-const GUARD: usize = 64 << 10;
+use crate::guarded::Guarded;
 
 /// Generated code must make do with this.
 const STACK: usize = 64 << 10;
 
 /// How one series of calls is made. Results must not depend on it.
 #[derive(Clone, Copy, Debug)]
-struct Setting {
-    guard_after: bool,
-    poison: u8,
-    workers: usize,
+pub struct Setting {
+    pub guard_after: bool,
+    pub poison: u8,
+    pub workers: usize,
     /// If not, the caller runs all tasks, out of order and as changing workers.
-    threads: bool,
+    pub threads: bool,
 }
 
-const SETTINGS: [Setting; 3] = [
+pub const SETTINGS: [Setting; 3] = [
     Setting {
         guard_after: true,
         poison: 0xff,
@@ -49,55 +45,23 @@ const SETTINGS: [Setting; 3] = [
     },
 ];
 
-/// Bytes that touch an inaccessible page.
-struct Guarded {
-    map: MmapMut,
-    start: usize,
-    length: usize,
+/// Whether a crash of compiled code is survived. That costs more than most calls.
+#[derive(Clone, Copy)]
+pub enum Isolation {
+    Fork,
+    None,
 }
 
-impl Guarded {
-    fn new(length: usize, alignment: usize, setting: Setting) -> Guarded {
-        let span = length.next_multiple_of(GUARD);
-        let mut map = MmapMut::map_anon(span + 2 * GUARD).unwrap();
-        for guard in [0, GUARD + span] {
-            // SAFETY: these pages belong to the map, and no slice of them is ever read.
-            let status = unsafe {
-                libc::mprotect(map.as_mut_ptr().add(guard).cast(), GUARD, libc::PROT_NONE)
-            };
-            assert_eq!(status, 0);
-        }
-        let start = GUARD
-            + if setting.guard_after {
-                span - length.next_multiple_of(alignment)
-            } else {
-                0
-            };
-        let mut guarded = Guarded { map, start, length };
-        guarded.bytes().fill(setting.poison);
-        guarded
-    }
+/// One call of an entry point.
+pub struct Request<'a> {
+    pub entry: usize,
+    pub inputs: Vec<Buffer<'a>>,
+}
 
-    fn read_only(bytes: &[u8], alignment: usize, setting: Setting) -> Guarded {
-        let mut guarded = Guarded::new(bytes.len(), alignment, setting);
-        guarded.bytes().copy_from_slice(bytes);
-        let (pages, span) = (
-            guarded.map[GUARD..].as_mut_ptr(),
-            bytes.len().next_multiple_of(GUARD),
-        );
-        // SAFETY: these pages belong to the map, and are not written again.
-        let status = unsafe { libc::mprotect(pages.cast(), span, libc::PROT_READ) };
-        assert_eq!(status, 0);
-        guarded
-    }
-
-    fn bytes(&mut self) -> &mut [u8] {
-        &mut self.map[self.start..][..self.length]
-    }
-
-    fn pointer(&mut self) -> *mut c_void {
-        self.bytes().as_mut_ptr().cast()
-    }
+pub struct Buffer<'a> {
+    pub bytes: &'a [u8],
+    pub alignment: usize,
+    pub shape: Vec<usize>,
 }
 
 struct Heap {
@@ -127,7 +91,7 @@ unsafe extern "C" fn allocate(heap: *mut c_void, bytes: usize) -> *mut c_void {
 unsafe extern "C" fn release(heap: *mut c_void, block: *mut c_void) {
     if !block.is_null() {
         // SAFETY: as in `allocate`.
-        unsafe { &mut *heap.cast::<Heap>() }.take(block);
+        unsafe { &mut *heap.cast::<Heap>() }.take(block).unmap();
     }
 }
 
@@ -151,36 +115,48 @@ unsafe extern "C" fn out_of_order(
     }
 }
 
-/// Makes the calls under each setting in a child process, so that a crash is only a failure.
+/// Makes the calls under each setting, on a small stack.
 ///
-/// `weights` follow each call's inputs. Gives a record: for each call an `i64` status and, if that is 0,
-/// each output's `i64` extents and its bytes.
-pub fn run(model: &Model, calls: &[Vec<Array>], weights: &[Vec<u8>]) -> Result<Vec<u8>, String> {
-    isolated(|| {
-        let record = series(model, calls, weights, SETTINGS[0]);
-        let differs = |setting: &&Setting| series(model, calls, weights, **setting) != record;
-        match SETTINGS[1..].iter().find(differs) {
-            Some(setting) => Err(format!("the results change with {setting:?}")),
-            None => Ok(record),
-        }
-    })
+/// Gives a record: for each call an `i64` status and, if that is 0, each output's `i64` extents and its bytes.
+pub fn run(
+    model: &Model,
+    requests: &[Request<'_>],
+    isolation: Isolation,
+) -> Result<Vec<u8>, String> {
+    let work = || {
+        agreed(
+            SETTINGS
+                .map(|setting| series(model, requests, setting))
+                .into(),
+        )
+    };
+    let on_small_stack = || {
+        let builder = std::thread::Builder::new().stack_size(STACK);
+        let outcome = std::thread::scope(|scope| builder.spawn_scoped(scope, work).unwrap().join());
+        outcome.unwrap_or_else(|panic| Err(crate::subject::panic_message(panic)))
+    };
+    match isolation {
+        Isolation::Fork => in_fork(on_small_stack),
+        Isolation::None => on_small_stack(),
+    }
 }
 
-fn isolated(work: impl FnOnce() -> Result<Vec<u8>, String> + Send) -> Result<Vec<u8>, String> {
+/// The record that all settings gave.
+pub fn agreed(mut records: Vec<Vec<u8>>) -> Result<Vec<u8>, String> {
+    match records.iter().position(|record| *record != records[0]) {
+        Some(index) => Err(format!("the results change with {:?}", SETTINGS[index])),
+        None => Ok(records.swap_remove(0)),
+    }
+}
+
+fn in_fork(work: impl FnOnce() -> Result<Vec<u8>, String>) -> Result<Vec<u8>, String> {
     let (mut reader, mut writer) = std::io::pipe().unwrap();
     // SAFETY: the child uses no lock but the allocator's, which survives a fork, and never returns.
     let child = unsafe { libc::fork() };
     if child == 0 {
         // SAFETY: this only asks for a signal, which ends a call that hangs.
         unsafe { libc::alarm(60) };
-        let outcome = std::thread::scope(|scope| {
-            std::thread::Builder::new()
-                .stack_size(STACK)
-                .spawn_scoped(scope, work)
-                .unwrap()
-                .join()
-        });
-        let outcome = outcome.unwrap_or_else(|panic| Err(crate::subject::panic_message(panic)));
+        let outcome = work();
         let written = writer.write_all(outcome.as_deref().unwrap_or_else(|error| error.as_bytes()));
         // SAFETY: leaving at once runs none of the parent's destructors.
         unsafe { libc::_exit(i32::from(outcome.is_err() || written.is_err())) };
@@ -200,32 +176,28 @@ fn isolated(work: impl FnOnce() -> Result<Vec<u8>, String> + Send) -> Result<Vec
     }
 }
 
-fn series(model: &Model, calls: &[Vec<Array>], weights: &[Vec<u8>], setting: Setting) -> Vec<u8> {
+/// The rounding and flush-to-zero settings of this thread.
+fn float_mode() -> u64 {
+    let mut bits = 0_u64;
+    // SAFETY: this only copies a control register to `bits`.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("stmxcsr [{0}]", "and dword ptr [{0}], -64", in(reg) &raw mut bits);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, fpcr", inout(reg) bits);
+    }
+    bits
+}
+
+fn series(model: &Model, requests: &[Request<'_>], setting: Setting) -> Vec<u8> {
     let mut state = Guarded::new(model.description().state_bytes, ALIGNMENT, setting);
     // SAFETY: the state has the size that the model asks for.
     unsafe { (model.descriptor().init_state)(state.pointer()) };
-    let (pool, mut record) = (Pool::new(setting.workers), Vec::new());
-    for inputs in calls {
-        let tensors = inputs
-            .iter()
-            .map(|input| (&input.bytes()[..], input.dtype().size()));
-        let buffers = tensors.chain(weights.iter().map(|weight| (&weight[..], ALIGNMENT)));
-        let buffers =
-            buffers.map(|(bytes, alignment)| Guarded::read_only(bytes, alignment, setting));
-        let shapes = inputs.iter().flat_map(|input| input.shape().to_vec());
-        let extents: Vec<i64> = shapes
-            .chain(weights.iter().map(Vec::len))
-            .map(|extent| extent as i64)
-            .collect();
+    let (pool, mut record, mode) = (Pool::new(setting.workers), Vec::new(), float_mode());
+    for request in requests {
         let before = state.bytes().to_vec();
-        let outcome = call(
-            model,
-            buffers.collect(),
-            &extents,
-            &mut state,
-            &pool,
-            setting,
-        );
+        let outcome = call(model, request, &mut state, &pool, setting);
+        assert_eq!(float_mode(), mode, "a call changed the floating-point mode");
         assert!(
             outcome.is_ok() || state.bytes() == before,
             "a failed call changed the state"
@@ -239,18 +211,21 @@ fn series(model: &Model, calls: &[Vec<Array>], weights: &[Vec<u8>], setting: Set
 /// Gives the outputs' part of the record, or a status.
 fn call(
     model: &Model,
-    mut inputs: Vec<Guarded>,
-    input_extents: &[i64],
+    request: &Request<'_>,
     state: &mut Guarded,
     pool: &Pool,
     setting: Setting,
 ) -> Result<Vec<u8>, i32> {
-    // SAFETY: every model has an entry point.
-    let entry = unsafe { &*model.descriptor().entries.items };
+    let guard = |input: &Buffer<'_>| Guarded::read_only(input.bytes, input.alignment, setting);
+    let mut inputs: Vec<Guarded> = request.inputs.iter().map(guard).collect();
+    let input_extents = request.inputs.iter().flat_map(|input| &input.shape);
+    let input_extents: Vec<i64> = input_extents.map(|&extent| extent as i64).collect();
     let (ports, workers) = (
-        &model.description().entries[0].outputs,
+        &model.description().entries[request.entry].outputs,
         setting.workers as i64,
     );
+    // SAFETY: the description, which was indexed just now, lists the same entry points.
+    let entry = unsafe { &*model.descriptor().entries.items.add(request.entry) };
     let (mut extents, mut scratch_bytes) =
         (vec![0; ports.iter().map(|port| port.shape.len()).sum()], 0);
     let succeeded = |status| if status == 0 { Ok(()) } else { Err(status) };
@@ -299,6 +274,7 @@ fn call(
         allocate: Some(allocate),
         release: Some(release),
         allocator: (&raw mut heap).cast(),
+        entropy: Some(libc::getentropy),
         ..Context::default()
     };
     // SAFETY: the inputs have the signature's types, and all else has the size that the query gave.

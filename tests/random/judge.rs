@@ -4,7 +4,7 @@ use tensorlift_array::{Array, DType};
 use tensorlift_graph::Graph;
 use tensorlift_interpreter::{Error, Interpreter};
 
-use crate::case::Call;
+use crate::case::{Call, Feed};
 use crate::noise::disturb;
 
 /// How many disturbed runs to try before a difference counts as a fault.
@@ -21,18 +21,24 @@ pub type Outcome = Result<Vec<Array>, String>;
 
 pub struct Judge<'a> {
     graph: &'a Graph,
-    pub inputs: Vec<Vec<Array>>,
+    pub feeds: Vec<Feed>,
     expected: Vec<Outcome>,
     /// Made when they are first needed.
-    disturbed: Vec<Vec<Outcome>>,
+    disturbed: Vec<Disturbed>,
+}
+
+/// A disturbed copy of the graph, and the outcome of each call that it has made.
+struct Disturbed {
+    interpreter: Interpreter,
+    outcomes: Vec<Option<Outcome>>,
 }
 
 /// Makes the calls in turn, on one set of states.
-pub fn interpret(graph: &Graph, inputs: &[Vec<Array>]) -> Vec<Result<Vec<Array>, Error>> {
+pub fn interpret(graph: &Graph, feeds: &[Feed]) -> Vec<Result<Vec<Array>, Error>> {
     let mut interpreter = Interpreter::new(graph.clone());
-    inputs
+    feeds
         .iter()
-        .map(|inputs| interpreter.run(0, inputs))
+        .map(|feed| interpreter.run(feed.entry, &feed.inputs))
         .collect()
 }
 
@@ -47,18 +53,18 @@ impl<'a> Judge<'a> {
     /// Fails if the graph lacks a check that it needs.
     pub fn new(graph: &'a Graph) -> Result<Judge<'a>, String> {
         graph.verify().map_err(|error| error.0)?;
-        let inputs: Vec<_> = Call::all(graph)
+        let feeds: Vec<_> = Call::all(graph)
             .iter()
-            .map(|call| call.inputs(graph))
+            .map(|call| call.feed(graph))
             .collect();
-        let results = interpret(graph, &inputs);
+        let results = interpret(graph, &feeds);
         let mut errors = results.iter().filter_map(|result| result.as_ref().err());
         if let Some(error) = errors.find(|error| !matches!(error, Error::Check { .. })) {
             return Err(error.to_string());
         }
         Ok(Judge {
             graph,
-            inputs,
+            feeds,
             expected: outcomes(results),
             disturbed: Vec::new(),
         })
@@ -80,7 +86,7 @@ impl<'a> Judge<'a> {
                 if comparable && differences.is_empty() {
                     break;
                 }
-                let disturbed = &self.disturbed(run)[call];
+                let disturbed = self.disturbed(run, call);
                 if !has_same_form(expected, disturbed) {
                     // Rounding decides a check or a size, and with it the states from here on.
                     return Ok(());
@@ -111,14 +117,30 @@ impl<'a> Judge<'a> {
         Ok(())
     }
 
-    fn disturbed(&mut self, run: usize) -> &[Outcome] {
+    fn disturbed(&mut self, run: usize, call: usize) -> &Outcome {
         if run == self.disturbed.len() {
-            self.disturbed.push(outcomes(interpret(
-                &disturb(self.graph, run as u64),
-                &self.inputs,
-            )));
+            self.disturbed.push(Disturbed {
+                interpreter: Interpreter::new(disturb(self.graph, run as u64)),
+                outcomes: vec![None; self.feeds.len()],
+            });
         }
-        &self.disturbed[run]
+        let Disturbed {
+            interpreter,
+            outcomes,
+        } = &mut self.disturbed[run];
+        // Only states tie a call to the earlier ones.
+        let first = if self.graph.states.is_empty() {
+            call
+        } else {
+            0
+        };
+        for (outcome, feed) in outcomes[first..=call].iter_mut().zip(&self.feeds[first..]) {
+            outcome.get_or_insert_with(|| {
+                let result = interpreter.run(feed.entry, &feed.inputs);
+                result.map_err(|error| error.to_string())
+            });
+        }
+        outcomes[call].as_ref().unwrap()
     }
 }
 
@@ -212,7 +234,7 @@ fn the_judge_allows_rounding_and_nothing_else() {
     for (original, rewritten, allowed) in cases {
         let original = graph(original);
         let mut judge = Judge::new(&original).unwrap();
-        let found = outcomes(interpret(&graph(rewritten), &judge.inputs));
+        let found = outcomes(interpret(&graph(rewritten), &judge.feeds));
         assert_eq!(
             judge.compare(&found, THOROUGH).is_ok(),
             allowed,

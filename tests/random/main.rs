@@ -6,26 +6,27 @@ mod case;
 mod dice;
 mod emulator;
 mod generate;
+mod guarded;
 mod host;
 mod judge;
 mod noise;
 mod precision;
+mod search;
 mod shrink;
 mod subject;
+mod trial;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tensorlift_graph::Graph;
 
-use judge::{HASTY, Judge, THOROUGH};
+use host::Isolation;
+use judge::{Judge, THOROUGH};
 use subject::Subject;
 
-/// How many graphs an ordinary run tries. It compiles each for one processor, in turn.
-const QUICK_GRAPHS: u64 = 600;
-
-/// A run stops after this many failures.
-const MAX_FAILURES: usize = 3;
+/// How many graphs an ordinary run tries.
+const QUICK_GRAPHS: usize = 600;
 
 fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
     let text = std::env::var(format!("TENSORLIFT_RANDOM_{name}")).ok()?;
@@ -44,62 +45,37 @@ fn subjects() -> Vec<Subject> {
     subjects
 }
 
-/// The first subject that is wrong, and how. Fails if the case itself is not valid.
-fn find_fault(
-    graph: &Graph,
-    subjects: &[Subject],
-    runs: usize,
-) -> Result<Option<(Subject, String)>, String> {
-    let mut judge = Judge::new(graph)?;
-    Ok(subjects.iter().find_map(|&subject| {
-        let verdict = subject
-            .run(graph, &judge.inputs)
-            .and_then(|found| judge.compare(&found, runs));
-        Some((subject, verdict.err()?))
-    }))
-}
-
-/// Shrinks a failing case, writes it to a file and describes it.
-fn report(seed: u64, graph: Graph, subject: Subject) -> String {
-    let fault = |graph: &Graph, runs| find_fault(graph, &[subject], runs).ok().flatten();
-    let shrink = |runs| shrink::shrink(graph.clone(), &mut |graph| fault(graph, runs).is_some());
-    let hasty = Some(shrink(HASTY)).filter(|small| fault(small, THOROUGH).is_some());
-    let small = hasty.unwrap_or_else(|| shrink(THOROUGH));
-    let cause =
-        fault(&small, THOROUGH).map_or("it fails only now and then".into(), |fault| fault.1);
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("seed_{seed}.txt"));
-    std::fs::write(&path, small.to_string()).unwrap();
-    format!(
-        "{} on {}: {cause}\n{small:.6}",
-        path.display(),
-        subject.name
-    )
-}
-
 #[test]
 fn random_graphs_compile_to_what_the_interpreter_computes() {
-    let (subjects, first) = (subjects(), setting("SEED").unwrap_or(0));
-    let end = setting("SECONDS").map(|seconds| Instant::now() + Duration::from_secs(seconds));
-    let (mut seed, mut failures) = (first, Vec::new());
-    while end.map_or(seed < first + QUICK_GRAPHS, |end| Instant::now() < end)
-        && failures.len() < MAX_FAILURES
-    {
-        let graph = generate::generate(seed);
-        let in_turn = [subjects[0], subjects[seed as usize % subjects.len()]];
-        let chosen = if end.is_some() || subjects.len() <= 2 {
-            &subjects[..]
-        } else {
-            &in_turn
-        };
-        match find_fault(&graph, chosen, THOROUGH) {
-            Ok(fault) => failures.extend(fault.map(|(subject, _)| report(seed, graph, subject))),
-            Err(cause) => failures.push(format!("the generator is wrong at seed {seed}: {cause}")),
-        }
-        seed += 1;
+    let mut subjects = subjects();
+    if setting::<String>("SUBJECTS").is_none() {
+        // Compiled code comes from the simplified graph, and so tests that too.
+        subjects.retain(|subject| subject.target.is_some());
     }
-    println!("tried {} graphs, with seeds {first}..{seed}", seed - first);
-    println!("kernels: {:?}", subject::SCHEDULED.lock().unwrap());
-    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    if search::serve(&subjects) {
+        return;
+    }
+    let end = setting("SECONDS").map(|seconds| Instant::now() + Duration::from_secs(seconds));
+    let count = setting("GRAPHS").unwrap_or(end.map_or(QUICK_GRAPHS, |_| usize::MAX));
+    let first: u64 = setting("SEED").unwrap_or(0);
+    let seeds = (first..).take(count);
+    let seeds = seeds.take_while(|_| end.is_none_or(|end| Instant::now() < end));
+    let jobs = setting("JOBS").unwrap_or(tensorlift::Pool::global().threads());
+    let search::Tally {
+        graphs,
+        kernels,
+        failures,
+    } = search::search(seeds, &subjects, jobs);
+    let tried: usize = graphs.values().sum();
+    println!("tried {tried} graphs, from seed {first}: {graphs:?}");
+    println!("kernels: {kernels:?}");
+    assert!(tried > 0, "no graph was tried");
+    assert!(
+        failures.is_empty(),
+        "{} graphs fail:\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
 }
 
 #[test]
@@ -131,8 +107,14 @@ fn check_folder(path: &str) {
             "{} makes no call",
             path.display()
         );
-        let (subject, cause) = find_fault(&graph, &subjects, THOROUGH).unwrap()?;
-        Some(format!("{} on {}: {cause}", path.display(), subject.name))
+        let mut judge = Judge::new(&graph).unwrap();
+        subjects.iter().find_map(|subject| {
+            let run = subject.run(&graph, &judge.feeds, Isolation::Fork);
+            let cause = run
+                .and_then(|run| judge.compare(&run.outcomes, THOROUGH))
+                .err()?;
+            Some(format!("{} on {}: {cause}", path.display(), subject.name))
+        })
     });
     let failures: Vec<String> = failures.collect();
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
@@ -141,7 +123,7 @@ fn check_folder(path: &str) {
 #[test]
 fn random_graphs_survive_printing_and_parsing() {
     for seed in 0..100 {
-        let text = generate::generate(seed).to_string();
+        let text = trial::graph(seed).to_string();
         assert_eq!(
             text.parse::<Graph>().unwrap().to_string(),
             text,

@@ -4,14 +4,19 @@
 //! integers and comparisons alike. No fixed tolerance could be both tight and free of false alarms.
 
 use tensorlift_graph::{
-    Array, DType, Dim, Graph, Monoid, Movement, Op, Pass, Rebuild, Scalar, Value,
+    Array, DType, Dim, Graph, Monoid, Movement, Op, Pass, Rebuild, Scalar, Stride, Value,
 };
 
 use crate::dice::Dice;
 
-pub fn disturb(graph: &Graph, seed: u64) -> Graph {
-    let (rebuild, dice) = (Rebuild::new(graph), Dice(seed));
-    Disturber { rebuild, dice }.run()
+pub fn disturb(graph: &Graph, run: u64) -> Graph {
+    let (rebuild, dice, is_extreme) = (Rebuild::new(graph), Dice(run), run == 0);
+    Disturber {
+        rebuild,
+        dice,
+        is_extreme,
+    }
+    .run()
 }
 
 /// The relative error that one operation may have, the smallest normal number and the largest number.
@@ -28,6 +33,8 @@ fn limits(dtype: DType) -> (f64, f64, f64) {
 struct Disturber<'a> {
     rebuild: Rebuild<'a>,
     dice: Dice,
+    /// Whether every result moves as far as it may, which explains most differences in one run.
+    is_extreme: bool,
 }
 
 impl<'a> Pass<'a> for Disturber<'a> {
@@ -56,67 +63,71 @@ impl Disturber<'_> {
         use Scalar::*;
         let node = self.rebuild.target[value].clone();
         let (epsilon, tiny, huge) = limits(node.ty.dtype);
-        let own = self.magnitude(value);
-        // What the error is relative to.
-        let scale = match &node.op {
+        match &node.op {
             Op::Map(
                 Neg | Abs | Floor | Ceil | Trunc | Round | Rem | Select | Cast(_) | Bitcast(_),
             ) => return value,
-            Op::Map(Min | Max) => return self.either_zero(value),
+            Op::Map(Min | Max)
+            | Op::Scatter {
+                combine: Some(_), ..
+            } => return self.either_zero(value),
+            Op::Reduce { monoid, .. } | Op::Pool { monoid, .. } | Op::Scan { monoid, .. }
+                if matches!(monoid, Monoid::Min | Monoid::Max) =>
+            {
+                return self.either_zero(value);
+            }
+            Op::Map(_)
+            | Op::Reduce { .. }
+            | Op::Pool { .. }
+            | Op::Scan { .. }
+            | Op::Contract
+            | Op::Convolve(_) => {}
+            _ => return value,
+        }
+        let exact = self.widen(value);
+        let own = self.map(Abs, &[exact]);
+        // What the error is relative to.
+        let scale = match &node.op {
             Op::Map(Div | Sqrt) => own,
             Op::Map(function @ (Add | Sub | Mul)) => {
                 let function = if *function == Sub { Add } else { *function };
                 self.on_magnitudes(Op::Map(function), &node.operands)
             }
             Op::Map(_) => self.map_with(Max, own, tiny),
-            Op::Scatter {
-                combine: Some(_), ..
-            } => return self.either_zero(value),
-            Op::Reduce { monoid, .. } | Op::Pool { monoid, .. } | Op::Scan { monoid, .. } => {
-                match monoid {
-                    Monoid::Min | Monoid::Max => return self.either_zero(value),
-                    Monoid::Product => self.map_with(Max, own, tiny),
-                    Monoid::Sum => self.on_magnitudes(node.op.clone(), &node.operands),
-                }
+            Op::Reduce { monoid, .. } | Op::Pool { monoid, .. } | Op::Scan { monoid, .. }
+                if *monoid == Monoid::Product =>
+            {
+                self.map_with(Max, own, tiny)
             }
-            Op::Contract => self.on_magnitudes(node.op.clone(), &node.operands),
             Op::Convolve(_) => {
                 let scale = self.on_magnitudes(node.op.clone(), &node.operands);
                 self.share_within_channels(scale)
             }
-            _ => return value,
+            _ => self.on_magnitudes(node.op.clone(), &node.operands),
         };
-        let (noise, exact) = (
-            self.noise(&node.ty.shape),
-            self.map(Cast(DType::F64), &[value]),
-        );
+        let noise = self.noise(&node.ty.shape);
         let floored = self.map_with(Max, scale, tiny);
         let most = self.map_with(Mul, floored, epsilon);
-        let mut moved = self.map(MulAdd, &[most, noise, exact]);
+        let shift = self.map(Mul, &[most, noise]);
+        let mut moved = self.map(Add, &[shift, exact]);
         if self.dice.one_in(4) {
             // Terms that nearly cancel may do so exactly, which noise alone never hits.
             let (cancels, zero) = (self.map(Less, &[own, most]), self.map_with(Mul, noise, 0.0));
             moved = self.map(Select, &[cancels, zero, moved]);
         }
-        // Terms that are too large together may overflow in one order and not in another.
-        let (safe, wild) = (
-            self.map_with(LessEqual, scale, huge),
-            self.map_with(Mul, noise, f64::INFINITY),
-        );
-        let wild = if self.dice.one_in(2) {
-            wild
-        } else {
-            self.map(Sub, &[wild, wild])
-        };
-        let is_sum = scale != own && !matches!(node.op, Op::Map(Exp | Expm1 | Sinh | Cosh | Pow));
-        let moved = if is_sum {
-            self.map(Select, &[safe, moved, wild])
-        } else {
-            moved
-        };
+        if scale != own && !matches!(node.op, Op::Map(Exp | Expm1 | Sinh | Cosh | Pow)) {
+            // Terms that are too large together may overflow in one order and not in another.
+            let safe = self.map_with(LessEqual, scale, huge);
+            let mut wild = self.map_with(Mul, noise, f64::INFINITY);
+            if self.dice.one_in(2) {
+                wild = self.map(Sub, &[wild, wild]);
+            }
+            moved = self.map(Select, &[safe, moved, wild]);
+        }
+        let zero = self.fill(scale, 0.0);
         let (finite, nonzero) = (
             self.map_with(Less, scale, f64::INFINITY),
-            self.map(Cast(DType::Bool), &[scale]),
+            self.map(Less, &[zero, scale]),
         );
         let (applies, moved) = (
             self.map(And, &[finite, nonzero]),
@@ -160,13 +171,23 @@ impl Disturber<'_> {
             self.dice.pick(&[1, 61, 67, 71]),
             self.dice.pick(&[0.0, 0.25, 1.0, 1.0, 1.0]),
         );
-        let table = (0..period).map(|_| strength * self.dice.signed()).collect();
-        let table = self.add(Op::Constant(Array::new(&[period], table).unwrap()), &[]);
-        let (dtype, extent) = (DType::I64, shape.iter().product());
-        let positions = self.add(Op::Iota { dtype, extent }, &[]);
-        let positions = self.map_with(Scalar::Rem, positions, period as f64);
-        let flat = self.add(Op::Gather { axis: 0 }, &[table, positions]);
-        self.add(Op::View(Movement::Reshape(shape.to_vec())), &[flat])
+        let draw = |_| match self.dice.signed() {
+            number if self.is_extreme => number.signum(),
+            number => strength * number,
+        };
+        let table = Array::new(&[1, period], (0..period).map(draw).collect()).unwrap();
+        let size: Dim = shape.iter().product();
+        let rows = size.ceil_div(period);
+        let movements = [
+            Movement::Broadcast(vec![rows.clone(), period.into()]),
+            Movement::Reshape(vec![rows * period]),
+            Movement::Slice(vec![Stride::range(0, size)]),
+            Movement::Reshape(shape.to_vec()),
+        ];
+        let table = self.add(Op::Constant(table), &[]);
+        (movements.into_iter()).fold(table, |noise, movement| {
+            self.add(Op::View(movement), &[noise])
+        })
     }
 
     fn on_magnitudes(&mut self, op: Op, operands: &[Value]) -> Value {
@@ -178,17 +199,26 @@ impl Disturber<'_> {
     }
 
     fn magnitude(&mut self, value: Value) -> Value {
-        let wide = self.map(Scalar::Cast(DType::F64), &[value]);
+        let wide = self.widen(value);
         self.map(Scalar::Abs, &[wide])
     }
 
+    fn widen(&mut self, value: Value) -> Value {
+        self.map(Scalar::Cast(DType::F64), &[value])
+    }
+
     fn map_with(&mut self, function: Scalar, x: Value, number: f64) -> Value {
+        let filled = self.fill(x, number);
+        self.map(function, &[x, filled])
+    }
+
+    /// `number`, in the type of `x`.
+    fn fill(&mut self, x: Value, number: f64) -> Value {
         let ty = self.rebuild.target.ty(x).clone();
         let array =
             Array::from_bits(ty.dtype, &vec![1; ty.rank()], [ty.dtype.encode(number)]).unwrap();
         let constant = self.add(Op::Constant(array), &[]);
-        let filled = self.add(Op::View(Movement::Broadcast(ty.shape)), &[constant]);
-        self.map(function, &[x, filled])
+        self.add(Op::View(Movement::Broadcast(ty.shape)), &[constant])
     }
 
     fn map(&mut self, function: Scalar, operands: &[Value]) -> Value {

@@ -5,7 +5,9 @@ use tensorlift::graph::Padding;
 use tensorlift::{Array, DType, Graph, Options, Precision, Weights, interpret};
 use tensorlift_passes::{narrow_weights, plan, simplify};
 
+use crate::case::Feed as Call;
 use crate::dice::Dice;
+use crate::host::Isolation;
 use crate::subject::Subject;
 
 /// The most that rounding to each format changes a normal number, relative to it.
@@ -62,8 +64,9 @@ impl Case {
     fn check(&self, subjects: &[Subject], bound: impl Fn(usize) -> f64) -> Vec<f64> {
         let expected = self.interpreted();
         let largest_error = |subject: &Subject| {
-            let outcomes = subject.run(&self.graph, std::slice::from_ref(&self.inputs));
-            let found = numbers(&outcomes.unwrap().remove(0).unwrap()[0]);
+            let (entry, inputs) = (0, self.inputs.clone());
+            let run = subject.run(&self.graph, &[Call { entry, inputs }], Isolation::Fork);
+            let found = numbers(&run.unwrap().outcomes.remove(0).unwrap()[0]);
             assert_eq!(found.len(), expected.len());
             let errors = found
                 .iter()

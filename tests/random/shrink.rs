@@ -1,6 +1,7 @@
 //! Makes a failing case as small as it can be while it still fails.
 
-use tensorlift_graph::{Array, Graph, Op, Pass, Port, Rebuild, Value};
+use proptest::strategy::ValueTree;
+use tensorlift_graph::{Array, Entry, Graph, Op, Pass, Port, Rebuild, Value};
 
 use crate::case::Call;
 
@@ -18,62 +19,131 @@ enum Edit {
     Flatten,
 }
 
-/// `fails` must give `false` for a graph that is not valid.
-pub fn shrink(mut graph: Graph, fails: &mut dyn FnMut(&Graph) -> bool) -> Graph {
-    let edits = [
-        Edit::Output,
-        Edit::Remove,
-        Edit::Cut,
-        Edit::Bypass(0),
-        Edit::Bypass(1),
-        Edit::Remove,
-        Edit::Flatten,
-    ];
-    for _ in 0..3 {
-        let before = graph.to_string();
-        graph = shrink_calls(graph, fails);
-        for edit in edits {
+#[derive(Clone, Copy)]
+enum Attempt {
+    DropCall(usize),
+    DropEntry(usize),
+    Node(Edit, Value),
+}
+
+/// A round drops calls and entry points, and then tries each of these on every node.
+const EDITS: [Edit; 7] = [
+    Edit::Output,
+    Edit::Remove,
+    Edit::Cut,
+    Edit::Bypass(0),
+    Edit::Bypass(1),
+    Edit::Remove,
+    Edit::Flatten,
+];
+
+const ROUNDS: usize = 3;
+
+/// Offers proptest one smaller graph after another. One that is not valid must not count as failing.
+pub struct Shrinker {
+    /// The smallest graph that is known to fail.
+    best: Graph,
+    offered: Option<(Attempt, Graph)>,
+    /// What is left of the present stage, next last.
+    pending: Vec<Attempt>,
+    /// How many stages have begun, over all rounds.
+    stages: usize,
+    /// Whether the present round has found a smaller graph.
+    advanced: bool,
+}
+
+impl Shrinker {
+    pub fn new(best: Graph) -> Shrinker {
+        Shrinker {
+            best,
+            offered: None,
+            pending: Vec::new(),
+            stages: 0,
+            advanced: true,
+        }
+    }
+
+    fn begin_stage(&mut self) -> bool {
+        let (round, stage) = (
+            self.stages / (EDITS.len() + 1),
+            self.stages % (EDITS.len() + 1),
+        );
+        if let Some(index) = stage.checked_sub(1) {
+            let attempts = self
+                .best
+                .values()
+                .map(|value| Attempt::Node(EDITS[index], value));
+            self.pending = attempts.collect();
             // Early outputs and late cuts remove the most.
-            let mut values: Vec<Value> = graph.values().collect();
-            if edit != Edit::Output {
-                values.reverse();
+            if EDITS[index] == Edit::Output {
+                self.pending.reverse();
             }
-            for value in values {
-                let edited =
-                    (value.index() < graph.values().len()).then(|| apply(&graph, value, edit));
-                if let Some(smaller) = edited.flatten().filter(|smaller| fails(smaller)) {
-                    graph = smaller;
-                    if edit == Edit::Output {
-                        break;
-                    }
-                }
-            }
+        } else if round < ROUNDS && std::mem::take(&mut self.advanced) {
+            let entries = (0..self.best.entries.len()).map(Attempt::DropEntry);
+            let calls = (0..Call::all(&self.best).len()).map(Attempt::DropCall);
+            self.pending = entries.chain(calls).collect();
+        } else {
+            return false;
         }
-        if graph.to_string() == before {
-            break;
-        }
+        self.stages += 1;
+        true
     }
-    graph
 }
 
-fn shrink_calls(mut graph: Graph, fails: &mut dyn FnMut(&Graph) -> bool) -> Graph {
-    let mut attempt = |graph: &mut Graph, change: &dyn Fn(&mut Vec<Call>)| {
+impl ValueTree for Shrinker {
+    type Value = Graph;
+
+    fn current(&self) -> Graph {
+        let offered = self.offered.as_ref();
+        offered.map_or(&self.best, |(_, graph)| graph).clone()
+    }
+
+    fn simplify(&mut self) -> bool {
+        if let Some((attempt, smaller)) = self.offered.take() {
+            (self.best, self.advanced) = (smaller, true);
+            if let Attempt::Node(Edit::Output, _) = attempt {
+                self.pending.clear();
+            }
+        }
+        self.complicate()
+    }
+
+    fn complicate(&mut self) -> bool {
+        self.offered = None;
+        while self.offered.is_none() && (!self.pending.is_empty() || self.begin_stage()) {
+            let attempt = self.pending.pop();
+            self.offered = attempt.and_then(|attempt| Some((attempt, attempt.on(&self.best)?)));
+        }
+        self.offered.is_some()
+    }
+}
+
+impl Attempt {
+    fn on(self, graph: &Graph) -> Option<Graph> {
         let (mut calls, mut smaller) = (Call::all(graph), graph.clone());
-        change(&mut calls);
-        Call::store(&calls, &mut smaller);
-        if !calls.is_empty() && fails(&smaller) {
-            *graph = smaller;
+        match self {
+            Attempt::Node(edit, value) => return apply(smaller, value, edit),
+            Attempt::DropCall(call) => drop(calls.remove(call)),
+            Attempt::DropEntry(entry) => {
+                calls.retain(|call| call.entry_in(graph) != entry);
+                smaller.entries.remove(entry);
+            }
         }
-    };
-    for call in (0..Call::all(&graph).len()).rev() {
-        attempt(&mut graph, &|calls| drop(calls.remove(call)));
+        Call::store(&calls, &mut smaller);
+        (!calls.is_empty()).then(|| Rebuild::new(&smaller).run())
     }
-    graph
 }
 
-fn apply(graph: &Graph, value: Value, edit: Edit) -> Option<Graph> {
-    let (mut graph, node) = (graph.clone(), &graph[value]);
-    let entry = &mut graph.entries[0];
+fn apply(mut graph: Graph, value: Value, edit: Edit) -> Option<Graph> {
+    (value.index() < graph.values().len()).then_some(())?;
+    let node = graph[value].clone();
+    // Entry points take their nodes one after another.
+    let reaches = |entry: &Entry| {
+        let mut members = entry.body.parameters.iter().chain(&entry.body.nodes);
+        members.any(|&member| member >= value)
+    };
+    let owner = graph.entries.iter().position(reaches)?;
+    let entry = &mut graph.entries[owner];
     let is_outermost = entry.body.nodes.contains(&value);
     let possible = match edit {
         Edit::Output => is_outermost && node.op.gives_tensor() && entry.body.results != [value],
@@ -99,12 +169,12 @@ fn apply(graph: &Graph, value: Value, edit: Edit) -> Option<Graph> {
         edit,
     };
     let mut edited = editor.run();
-    let inputs = &mut edited.entries[0].inputs;
+    let inputs = &mut edited.entries[owner].inputs;
     if edit == Edit::Cut && editor.live[value.index()] {
         let mut names = (0..).map(|index| Port::named(format!("y{index}")));
         inputs.push(names.find(|name| !inputs.contains(name))?);
     }
-    let parameters = &graph.entries[0].body.parameters;
+    let parameters = &graph.entries[owner].body.parameters;
     if let Some(position) = parameters
         .iter()
         .position(|parameter| !editor.live[parameter.index()])
@@ -122,7 +192,7 @@ fn liveness(graph: &Graph, edited: Value, edit: Edit) -> Vec<bool> {
         (!op.gives_tensor() || matches!(op, Op::Parameter(_)))
             && (value, edit) != (edited, Edit::Remove)
     };
-    let mut regions = vec![&graph.entries[0].body];
+    let mut regions = Vec::from_iter(graph.entries.iter().map(|entry| &entry.body));
     while let Some(region) = regions.pop() {
         let members = region.parameters.iter().chain(&region.nodes).copied();
         let mut pending: Vec<Value> = members

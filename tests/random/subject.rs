@@ -1,22 +1,25 @@
 //! What is compared with the interpreter: the simplified graph, and code for each processor.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
 
 use tensorlift::parse_cpu;
 use tensorlift_array::{Array, DType};
 use tensorlift_codegen::native_target;
 use tensorlift_graph::{Graph, Port, Type};
-use tensorlift_loops::{Cpu, Place, Program, Slot, Step, Target};
+use tensorlift_loops::{ALIGNMENT, Cpu, Place, Procedure, Program, Slot, Step, Target, Weight};
 use tensorlift_passes::{Precision, Weights, narrow_weights, plan_with, simplify};
 
+use crate::case::Feed;
+use crate::host::{Buffer, Isolation, Request};
 use crate::judge::{Outcome, interpret, outcomes};
 use crate::{emulator, host};
 
-/// How many kernels each schedule has made, to show what a run reached.
-pub static SCHEDULED: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
+/// The outcome of each call, and the schedule of each kernel.
+pub struct Run {
+    pub outcomes: Vec<Outcome>,
+    pub kernels: Vec<String>,
+}
 
 #[derive(Clone, Copy)]
 pub struct Subject {
@@ -45,13 +48,16 @@ impl Subject {
             level("x86-64-v2"),
             ("native", Some(cramped)),
             level("aarch64+dotprod"),
+            level("x86-64-v3+vnni"),
         ];
         let runs = |subject: &Subject| {
             let runs = subject
                 .target
                 .is_none_or(|target| match (target.cpu, native.cpu) {
-                    (Cpu::Aarch64, _) => emulator::is_available(),
+                    (Cpu::Aarch64, _) => *emulator::IS_AVAILABLE,
                     (_, Cpu::Aarch64) => false,
+                    #[cfg(target_arch = "x86_64")]
+                    (Cpu::X86V3, _) if target.byte_dot => is_x86_feature_detected!("avxvnni"),
                     _ => target.lanes() <= native.lanes(),
                 });
             if !runs {
@@ -72,48 +78,65 @@ impl Subject {
     }
 
     /// Makes the calls in turn. Fails if the compiler or the code misbehaves.
-    pub fn run(self, graph: &Graph, calls: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.run_or_panic(graph, calls)));
+    pub fn run(self, graph: &Graph, feeds: &[Feed], isolation: Isolation) -> Result<Run, String> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            self.run_or_panic(graph, feeds, isolation)
+        }));
         outcome.unwrap_or_else(|panic| Err(format!("panic: {}", panic_message(panic))))
     }
 
-    fn run_or_panic(self, graph: &Graph, calls: &[Vec<Array>]) -> Result<Vec<Outcome>, String> {
+    fn run_or_panic(
+        self,
+        graph: &Graph,
+        feeds: &[Feed],
+        isolation: Isolation,
+    ) -> Result<Run, String> {
         let simplified = simplify(graph);
+        simplified.verify().map_err(|error| error.0)?;
         let Some(target) = self.target else {
-            simplified.verify().map_err(|error| error.0)?;
-            return Ok(outcomes(interpret(&simplified, calls)));
+            let (outcomes, kernels) = (outcomes(interpret(&simplified, feeds)), Vec::new());
+            return Ok(Run { outcomes, kernels });
         };
         let narrowed = narrow_weights(&simplified, self.weights, &target);
         let mut program =
             plan_with(&narrowed, &target, self.precision).map_err(|error| error.to_string())?;
-        let mut scheduled = SCHEDULED.lock().unwrap();
-        for kernel in &program.kernels {
-            let kind = kernel
-                .name
-                .trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_');
-            *scheduled.entry(kind.into()).or_default() += 1;
-        }
-        drop(scheduled);
-        let is_emulated = target.cpu == Cpu::Aarch64 && self.name != "native";
-        let weights = if is_emulated {
-            Vec::new()
-        } else {
-            expose(&mut program)
-        };
+        let is_number = |letter: char| letter.is_ascii_digit() || letter == '_';
+        let kernels = (program.kernels.iter())
+            .map(|kernel| kernel.name.trim_end_matches(is_number).into())
+            .collect();
+        let weights = expose(&mut program);
+        let requests: Vec<Request<'_>> = feeds.iter().map(|feed| request(feed, &weights)).collect();
         let artifact = tensorlift_codegen::compile(program, &Default::default())
             .map_err(|error| error.to_string())?;
-        let record = match is_emulated {
-            true => emulator::run(&artifact, calls)?,
-            false => host::run(
-                &artifact.jit().map_err(|error| error.to_string())?,
-                calls,
-                &weights,
-            )?,
+        let record = if target.cpu == Cpu::Aarch64 && self.name != "native" {
+            emulator::run(&artifact, &requests)?
+        } else {
+            let model = artifact.jit().map_err(|error| error.to_string())?;
+            host::run(&model, &requests, isolation)?
         };
         let mut record = &record[..];
-        (0..calls.len())
-            .map(|_| read_outcome(graph, &mut record))
-            .collect()
+        let outcomes = (feeds.iter())
+            .map(|feed| read_outcome(graph, feed.entry, &mut record))
+            .collect::<Result<_, _>>()?;
+        Ok(Run { outcomes, kernels })
+    }
+}
+
+/// The weights follow the call's own inputs.
+fn request<'a>(feed: &'a Feed, weights: &'a [Vec<u8>]) -> Request<'a> {
+    let tensors = feed.inputs.iter().map(|input| Buffer {
+        bytes: input.bytes(),
+        alignment: input.dtype().size(),
+        shape: input.shape().into(),
+    });
+    let weights = weights.iter().map(|bytes| Buffer {
+        bytes,
+        alignment: ALIGNMENT,
+        shape: vec![bytes.len()],
+    });
+    Request {
+        entry: feed.entry,
+        inputs: tensors.chain(weights).collect(),
     }
 }
 
@@ -126,8 +149,19 @@ pub fn panic_message(panic: Box<dyn Any + Send>) -> String {
 
 /// Makes every kernel use all workers, and every weight an input, so that it can be guarded too.
 fn expose(program: &mut Program) -> Vec<Vec<u8>> {
-    let procedure = &mut program.procedures[0];
-    let offsets: Vec<usize> = program.weights.iter().map(|weight| weight.offset).collect();
+    for procedure in &mut program.procedures {
+        expose_to(procedure, &program.weights);
+    }
+    let pack = |weight: &Weight| {
+        let mut pages = tensorlift_runtime::Pages::new(weight.bytes).unwrap();
+        (weight.fill)(&mut pages);
+        pages.to_vec()
+    };
+    program.weights.iter().map(pack).collect()
+}
+
+fn expose_to(procedure: &mut Procedure, weights: &[Weight]) {
+    let offsets: Vec<usize> = weights.iter().map(|weight| weight.offset).collect();
     let first = procedure.inputs.len();
     let mut pending: Vec<&mut Step> = procedure.steps.iter_mut().collect();
     while let Some(step) = pending.pop() {
@@ -150,28 +184,24 @@ fn expose(program: &mut Program) -> Vec<Vec<u8>> {
             _ => {}
         }
     }
-    let weights = program.weights.iter().map(|weight| {
+    for weight in weights {
         procedure.inputs.push(Slot {
             port: Port::named(format!("weight{}", procedure.inputs.len())),
             ty: Type::new(DType::U8, [weight.bytes]),
             heap_block: None,
         });
-        let mut pages = tensorlift_runtime::Pages::new(weight.bytes).unwrap();
-        (weight.fill)(&mut pages);
-        pages.to_vec()
-    });
-    weights.collect()
+    }
 }
 
 /// Takes one call from a record in the format of [`host::run`].
-fn read_outcome(graph: &Graph, record: &mut &[u8]) -> Result<Outcome, String> {
+fn read_outcome(graph: &Graph, entry: usize, record: &mut &[u8]) -> Result<Outcome, String> {
     let word =
         |record: &mut &[u8]| i64::from_le_bytes(record.split_off(..8).unwrap().try_into().unwrap());
     let status = word(record);
     if status != 0 {
         return Ok(Err(format!("status {status:#x}")));
     }
-    let outputs = graph.entries[0].body.results.iter().map(|&result| {
+    let outputs = graph.entries[entry].body.results.iter().map(|&result| {
         let Type { dtype, shape } = graph.ty(result);
         let shape: Vec<usize> = shape.iter().map(|_| word(record) as usize).collect();
         let bytes = record

@@ -244,3 +244,21 @@ pub fn bind(generator: &mut Generator) -> Option<Value> {
     generator.symbols.push(symbol.clone());
     narrow(generator, x, axis, Stride::range(0, &symbol))
 }
+
+/// Draws random words, and gives what they cannot change: that two draws differ, or that `xor` undoes itself.
+pub fn entropy(generator: &mut Generator) -> Option<Value> {
+    let x = generator.operand()?;
+    let shape = generator.shape(x);
+    let draw = |generator: &mut Generator| {
+        let words = generator.add(Op::Entropy(shape.iter().product()), &[])?;
+        generator.reshape(words, &shape)
+    };
+    let key = draw(generator)?;
+    if generator.dice.one_in(2) {
+        let other = draw(generator)?;
+        return generator.map(Scalar::Equal, &[key, other]);
+    }
+    let plain = generator.cast(x, DType::U64)?;
+    let secret = generator.map(Scalar::Xor, &[plain, key])?;
+    generator.map(Scalar::Xor, &[secret, key])
+}

@@ -42,6 +42,7 @@ const STEPS: &[(usize, Step)] = &[
     (1, control::state),
     (1, control::check),
     (1, control::bind),
+    (1, control::entropy),
 ];
 
 /// What the planner fuses or lays out specially.
@@ -79,8 +80,7 @@ struct Generator {
     special: bool,
 }
 
-pub fn generate(seed: u64) -> Graph {
-    let mut dice = Dice(seed);
+pub fn generate(mut dice: Dice) -> Graph {
     let mut generator = Generator {
         graph: Graph::default(),
         pool: Vec::new(),
@@ -92,19 +92,39 @@ pub fn generate(seed: u64) -> Graph {
         special: dice.one_in(4),
         dice,
     };
-    generator.entry();
+    generator.entries();
     generator.graph
 }
 
 impl Generator {
-    fn entry(&mut self) {
-        self.graph.open();
+    fn entries(&mut self) {
         for name in &["n", "m", "k"][..self.dice.pick(&[0, 0, 1, 1, 2, 3])] {
             let cap = self.dice.pick(&[3, 5, 9, 18, 35, 70]);
             let symbol = self.symbol(name, cap);
-            self.input_symbols.push(symbol.clone());
+            self.input_symbols.push(symbol);
+        }
+        let count = if self.dice.one_in(12) {
+            self.dice.pick(&[2, 2, 3])
+        } else {
+            1
+        };
+        let names = &["main", "second", "third"][..count];
+        for name in names {
+            self.entry(name, count > 1);
+        }
+        let calls = (0..count + 2).map(|index| Call {
+            entry: (count > 1).then(|| names[index % count].into()),
+            ..self.call(index < count)
+        });
+        Call::store(&Vec::from_iter(calls), &mut self.graph);
+    }
+
+    fn entry(&mut self, name: &str, shares_states: bool) {
+        self.graph.open();
+        self.pool.clear();
+        self.symbols = self.input_symbols.clone();
+        for symbol in self.input_symbols.clone() {
             self.add(Op::Parameter(Type::new(DType::U8, [&symbol])), &[]);
-            self.symbols.push(symbol);
         }
         while self.pool.is_empty() {
             let first = self.fresh();
@@ -112,6 +132,10 @@ impl Generator {
         }
         let count = self.dice.pick(&[2, 4, 6, 10, 16]);
         self.steps(count);
+        if shares_states {
+            let state = control::state(self);
+            self.pool.extend(state);
+        }
         let mut results = self.unused();
         for _ in 0..self.dice.pick(&[0, 0, 1, 2]) {
             results.push(self.dice.pick(&self.pool));
@@ -123,13 +147,11 @@ impl Generator {
                 .collect()
         };
         self.graph.entries.push(Entry {
-            name: "main".into(),
+            name: name.into(),
             inputs: ports("x", body.parameters.len()),
             outputs: ports("output", body.results.len()),
             body,
         });
-        let calls: Vec<Call> = (0..3).map(|index| self.call(index == 0)).collect();
-        Call::store(&calls, &mut self.graph);
     }
 
     fn call(&mut self, large: bool) -> Call {
@@ -143,6 +165,7 @@ impl Generator {
             (symbol.name().to_owned(), extent)
         });
         Call {
+            entry: None,
             extents: extents.collect(),
             seed: self.dice.word() % 1000,
         }

@@ -1,0 +1,89 @@
+//! Tries one graph on one subject, under proptest's runner.
+
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::strategy::{NewTree, ValueTree};
+use proptest::test_runner::{Config, RngAlgorithm, TestError, TestRng, TestRunner};
+use tensorlift_graph::Graph;
+
+use crate::dice::Dice;
+use crate::generate::generate;
+use crate::host::Isolation;
+use crate::judge::{HASTY, Judge, THOROUGH};
+use crate::shrink::Shrinker;
+use crate::subject::Subject;
+
+/// Well-typed graphs with calls to make. They shrink as graphs, not as the choices that made them.
+#[derive(Debug)]
+struct Graphs;
+
+impl Strategy for Graphs {
+    type Tree = Shrinker;
+    type Value = Graph;
+
+    fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Self> {
+        let dice = Dice(any::<u64>().new_tree(runner)?.current());
+        Ok(Shrinker::new(generate(dice)))
+    }
+}
+
+fn runner(seed: u64) -> TestRunner {
+    let config = Config {
+        failure_persistence: None,
+        max_shrink_iters: 100_000,
+        ..Config::default()
+    };
+    let seed = seed.to_le_bytes().repeat(4);
+    TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::ChaCha, &seed))
+}
+
+pub fn graph(seed: u64) -> Graph {
+    Graphs.new_tree(&mut runner(seed)).unwrap().current()
+}
+
+/// Where a failing case is saved.
+pub fn path(seed: u64) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("seed_{seed}.txt"))
+}
+
+/// Gives the names of the kernels. Rejects a case that is not valid itself.
+fn check(
+    graph: &Graph,
+    subject: Subject,
+    isolation: Isolation,
+    runs: usize,
+) -> Result<Vec<String>, TestCaseError> {
+    // SAFETY: this only asks for a signal, which ends a worker that hangs.
+    unsafe { libc::alarm(300) };
+    let mut judge = Judge::new(graph).map_err(TestCaseError::reject)?;
+    let run = subject.run(graph, &judge.feeds, isolation);
+    let run = run.map_err(TestCaseError::fail)?;
+    (judge.compare(&run.outcomes, runs)).map_err(TestCaseError::fail)?;
+    Ok(run.kernels)
+}
+
+pub fn attempt(seed: u64, subject: Subject) -> Result<Vec<String>, String> {
+    check(&graph(seed), subject, Isolation::None, THOROUGH).map_err(|error| error.to_string())
+}
+
+/// Shrinks a failing case, saves it and describes it.
+pub fn shrink(seed: u64, subject: Subject) -> String {
+    // The whole case is saved first, in case the compiler takes this process down.
+    std::fs::write(path(seed), graph(seed).to_string()).unwrap();
+    let check = |graph: &Graph, runs| check(graph, subject, Isolation::Fork, runs).map(drop);
+    if let Err(TestCaseError::Reject(cause)) = check(&graph(seed), 0) {
+        return format!("the generator is wrong: {cause}");
+    }
+    for runs in [HASTY, THOROUGH] {
+        let mut runner = runner(seed);
+        let case = Graphs.new_tree(&mut runner).unwrap();
+        if let Err(TestError::Fail(_, small)) = runner.run_one(case, |graph| check(&graph, runs))
+            && let Err(TestCaseError::Fail(cause)) = check(&small, THOROUGH)
+        {
+            std::fs::write(path(seed), small.to_string()).unwrap();
+            return format!("{cause}\n{small:.6}");
+        }
+    }
+    "it fails only now and then".into()
+}
