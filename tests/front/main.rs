@@ -6,5 +6,6 @@
 mod api;
 mod commands;
 mod failures;
+mod faults;
 mod sandbox;
 mod shipping;
