@@ -1,6 +1,7 @@
 //! Times training steps and random numbers on one thread beside JAX, and the compiler on built graphs.
 //!
 //! `PYTHON=python taskset -c 0 cargo bench --bench training [-- NAME...]`. Without `PYTHON`, JAX is left out.
+#![forbid(unsafe_code)]
 
 use std::process::Command;
 use std::time::{Duration, Instant};

@@ -24,6 +24,9 @@ import transformers
 from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "models"))
+from torch_module import as_module
+
 Inputs = dict[str, np.ndarray]
 Workload = tuple[bytes, Inputs]
 
@@ -49,18 +52,13 @@ def exported(
     forward: Callable[..., Any], inputs: Inputs, weights: nn.Module | None = None
 ) -> Workload:
     """Pass `forward`, whose parameters are those of `weights`, through PyTorch's exporter."""
-
-    class Model(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.weights = weights
-
-        def forward(self, *tensors: Tensor) -> Any:
-            return forward(*tensors)
-
     examples = tuple(map(torch.from_numpy, inputs.values()))
     program = torch.onnx.export(
-        Model().eval(), examples, input_names=list(inputs), opset_version=18, verbose=False
+        as_module(forward, weights),
+        examples,
+        input_names=list(inputs),
+        opset_version=18,
+        verbose=False,
     )
     assert program is not None
     return program.model_proto.SerializeToString(), inputs

@@ -1,4 +1,5 @@
 //! Host arrays.
+#![forbid(unsafe_code)]
 
 use ndarray::{Array2, Ix1, Ix2, array};
 use tensorlift_array::{Array, ArrayError, Complex32, DType};

@@ -2,6 +2,7 @@
 //!
 //! The data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak, from the UCI
 //! Machine Learning Repository, as scikit-learn ships it. `docs/training.md` shows how to get it.
+#![forbid(unsafe_code)]
 
 use std::path::PathBuf;
 

@@ -1,4 +1,5 @@
 //! Compiles the model to a static library for the target that Cargo builds for.
+#![forbid(unsafe_code)]
 
 use std::env::var;
 

@@ -1,4 +1,5 @@
 //! The graph builder, interpreted and compiled.
+#![forbid(unsafe_code)]
 
 #[macro_use]
 mod support;

@@ -1,4 +1,5 @@
 //! Runs ONNX test folders against their stored outputs.
+#![forbid(unsafe_code)]
 
 mod cases;
 mod folder;

@@ -18,6 +18,7 @@ import transformers
 from folders import Case, Inputs, greedy_calls, main, noise, session
 from PIL import Image
 from torch import Tensor, nn
+from torch_module import as_module
 
 Axes = Mapping[str, Mapping[int, str]]
 """The name of each symbolic axis, by input."""
@@ -31,16 +32,10 @@ TEXT_AXES = {0: "batch", 1: "length"}
 def export(
     forward: Callable[..., Any], weights: nn.Module, example: Inputs, axes: Axes, dynamo: bool
 ) -> onnx.ModelProto:
-    class Model(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.weights = weights
-
-        def forward(self, *tensors: Tensor) -> Any:
-            return forward(*tensors)
-
     tensors = tuple(map(torch.from_numpy, example.values()))
-    convert = partial(torch.onnx.export, Model().eval(), tensors, input_names=list(example))
+    convert = partial(
+        torch.onnx.export, as_module(forward, weights), tensors, input_names=list(example)
+    )
     if dynamo:
         shapes = (tuple(dict(axes.get(name, {})) for name in example),)
         program = convert(dynamic_shapes=shapes, verbose=False)

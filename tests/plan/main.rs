@@ -1,4 +1,5 @@
 //! Golden tests of planning. Each also runs its graph at every level against the interpreter.
+#![forbid(unsafe_code)]
 
 mod fusion;
 mod layout;

@@ -1,4 +1,5 @@
 //! Tests of the graph IR.
+#![forbid(unsafe_code)]
 
 mod dim;
 mod movement;

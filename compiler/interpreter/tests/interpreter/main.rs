@@ -1,4 +1,5 @@
 //! Tests of the interpreter and the constant folder. Expected values are worked out by hand.
+#![forbid(unsafe_code)]
 
 mod calls;
 mod fold;

@@ -1,4 +1,5 @@
 //! Golden tests of `simplify`, which also compare results before and after.
+#![forbid(unsafe_code)]
 
 mod algebra;
 mod constants;
