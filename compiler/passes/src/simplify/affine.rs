@@ -179,9 +179,10 @@ pub fn merge_affine_steps(rewriter: &mut Rewriter<'_>, uses: &Uses, old: Value) 
     // A lone number costs no more as it is, and is often part of a formula whose rounding matters.
     (affine.pairs.len() > 1).then_some(())?;
     let per_channel = affine.pairs.iter().any(|pair| pair.0 != affine.pairs[0].0);
-    // A sum of zero is +0 whatever its weights, so it cannot take the sign of a negative scale.
+    // A sum of zero is +0 whatever its weights, so it cannot take the sign of a negative scale,
+    // nor keep the sign of the sum that a scale of zero wipes out.
     let signs_zeros = affine.pairs.iter().any(|&(scale, offset)| {
-        scale.is_sign_negative() && (is_absent(offset) || offset == 0.0 && affine.loses_signs)
+        scale <= 0.0 && (is_absent(offset) || offset == 0.0 && affine.loses_signs)
     });
     let merged = match axes.filter(|_| per_channel && !signs_zeros) {
         Some((_, axis)) => scale_weights(rewriter, &affine, x, axis),
