@@ -251,14 +251,23 @@ impl<'a> Rewriter<'a> {
 
     fn scoped(&mut self, is_loop: bool, fill: impl FnOnce(&mut Self) -> Vec<Value>) -> Region {
         let facts = self.facts.len();
+        if self.scopes.len() == 1 {
+            let source = self.rebuild.source;
+            self.known
+                .reserve(source.values().len() / source.entries.len());
+        }
         self.rebuild.target.open();
         self.scopes.push(Scope {
             is_loop,
             keys: Vec::new(),
         });
         let results = fill(self);
-        for key in self.scopes.pop().expect("it was pushed above").keys {
-            self.known.remove(&key);
+        let keys = self.scopes.pop().expect("it was pushed above").keys;
+        if self.scopes.len() == 1 {
+            // In a large graph, finding each key again would miss the cache every time.
+            self.known = FxHashMap::default();
+        } else {
+            keys.iter().for_each(|key| _ = self.known.remove(key));
         }
         self.facts.truncate(facts);
         self.rebuild.target.close(results)
