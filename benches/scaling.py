@@ -30,7 +30,7 @@ def chain(nodes: int) -> onnx.ModelProto:
 
 
 def fan(nodes: int) -> onnx.ModelProto:
-    """Layers that read one input, and are all alive until they are joined."""
+    """Layers that read one input, and are all alive until they are joined. No two share code."""
     graph = Graph()
     heads = [graph.add("Relu", graph.linear("x", 16, 16)) for _ in range(nodes // 3)]
     return finished(graph, [graph.add("Concat", *heads, axis=1)], 16)
@@ -57,7 +57,7 @@ def weights(megabytes: int) -> onnx.ModelProto:
 
 FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int, str]] = {
     "chain": (chain, 10_000, "nodes"),
-    "fan": (fan, 10_000, "nodes"),
+    "fan": (fan, 1000, "nodes"),
     "skips": (skips, 10_000, "nodes"),
     "blocks": (generate, 6000, "nodes"),
     "weights": (weights, 40, "MB"),

@@ -51,6 +51,9 @@ fn random_graphs_compile_to_what_the_interpreter_computes() {
     if setting::<String>("SUBJECTS").is_none() {
         // Compiled code comes from the simplified graph, and so tests that too.
         subjects.retain(|subject| subject.target.is_some());
+        // Wide vectors have more tails, and their code takes half as long to make and run.
+        let is_wide = |subject: &Subject| subject.target.is_some_and(|target| target.lanes() > 4);
+        subjects.extend(subjects.clone().into_iter().filter(is_wide));
     }
     if search::serve(&subjects) {
         return;

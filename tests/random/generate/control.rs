@@ -10,7 +10,7 @@ use super::movement::narrow;
 const MAX_DEPTH: usize = 3;
 
 /// Builds a region, whose values and symbols then go out of scope.
-fn region(
+pub fn region(
     generator: &mut Generator,
     fill: impl FnOnce(&mut Generator) -> Option<Vec<Value>>,
 ) -> Option<Region> {
@@ -80,7 +80,7 @@ fn vary(generator: &mut Generator, ty: &mut Type, growth: usize) -> Option<(usiz
 }
 
 /// Adds the results of an `If` or a `Loop` to the pool, but for the first, which it gives.
-fn results(generator: &mut Generator, op: Op, operands: &[Value]) -> Option<Value> {
+pub fn results(generator: &mut Generator, op: Op, operands: &[Value]) -> Option<Value> {
     let count = generator.graph.result_types(&op).len();
     let bound: Vec<Symbol> = op.bound_symbols().into_iter().cloned().collect();
     let owner = generator.add(op, operands)?;

@@ -108,10 +108,18 @@ pub fn wide_convolution(generator: &mut Generator) -> Option<Value> {
         vec![outputs, inputs],
     );
     let (mut windows, mut size) = (vec![Window::UNIT; 2], generator.dice.pick(&[3, 3, 3, 5]));
-    for &most in generator
+    let stride = generator.dice.pick(&[1, 1, 2]);
+    size = generator
         .dice
-        .pick(&[&[18, 18][..], &[18, 18], &[18, 18], &[150], &[4, 7, 7]])
-    {
+        .pick(&[size, size, size, size, size, size, 4, 7]);
+    for &most in generator.dice.pick(&[
+        &[18, 18][..],
+        &[18, 18],
+        &[18, 18],
+        &[8, 8],
+        &[150],
+        &[4, 7, 7],
+    ]) {
         let any = Dim::from(1 + generator.dice.below(most));
         shape.push(if generator.dice.one_in(3) {
             generator.extent(most)
@@ -121,7 +129,8 @@ pub fn wide_convolution(generator: &mut Generator) -> Option<Value> {
         filter.push(size.into());
         windows.push(Window {
             size: size.into(),
-            ..Window::UNIT
+            stride,
+            dilation: 1,
         });
         size = generator.dice.pick(&[size, size, size, 3, 1]);
     }
@@ -137,12 +146,56 @@ pub fn wide_convolution(generator: &mut Generator) -> Option<Value> {
         generator.constant(dtype, &filter)?,
     );
     let convolution = Convolution {
-        strides: ones.clone(),
+        strides: vec![stride; ones.len()],
         dilations: ones,
         groups: 1,
     };
     let product = generator.add(Op::Convolve(convolution), &[padded, filter])?;
     epilogue(generator, product, 1)
+}
+
+/// A pointwise convolution, which puts channels last, and then a depthwise one or a pool.
+pub fn separable(generator: &mut Generator) -> Option<Value> {
+    generator.budget = generator.budget.max(4000);
+    let channels: usize =
+        generator.dice.pick(&[4, 8, 16, 16, 32, 48]) + generator.dice.pick(&[0, 0, 1, 7]);
+    let [height, width] = [0; 2].map(|_| Dim::from(1 + generator.dice.below(14)));
+    let shape = [generator.extent(2), 3.into(), height, width];
+    let convolve = |generator: &mut Generator, x, windows: &[Window], groups: usize| {
+        let inputs = generator.shape(x)[1].floor_div(groups);
+        let taps = windows.iter().map(|window| window.size.clone());
+        let shape: Vec<Dim> = [Dim::from(channels), inputs]
+            .into_iter()
+            .chain(taps)
+            .collect();
+        let filter = generator.constant(DType::F32, &shape)?;
+        let convolution = Convolution {
+            strides: windows.iter().map(|window| window.stride).collect(),
+            dilations: windows.iter().map(|window| window.dilation).collect(),
+            groups,
+        };
+        let product = generator.add(Op::Convolve(convolution), &[x, filter])?;
+        epilogue(generator, product, 1)
+    };
+    let x = generator.variable(DType::F32, &shape)?;
+    let x = convolve(generator, x, &[Window::UNIT; 2], 1)?;
+    let windows = vec![
+        Window::UNIT,
+        Window::UNIT,
+        window(generator),
+        window(generator),
+    ];
+    let (monoid, fill) = generator.dice.pick(&[
+        (None, 0.0),
+        (None, 0.0),
+        (Some(Monoid::Sum), 0.0),
+        (Some(Monoid::Max), f64::NEG_INFINITY),
+    ]);
+    let padded = make_room(generator, x, &windows, fill)?;
+    match monoid {
+        Some(monoid) => generator.add(Op::Pool { monoid, windows }, &[padded]),
+        None => convolve(generator, padded, &windows[2..], channels),
+    }
 }
 
 fn weight_dtype(generator: &Generator, x: Value) -> DType {

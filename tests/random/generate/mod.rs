@@ -6,6 +6,7 @@ mod layers;
 mod movement;
 mod operands;
 mod primitives;
+mod recurrent;
 
 use tensorlift_graph::{DType, Dim, Entry, Graph, Op, Port, Symbol, Type, Value};
 
@@ -59,6 +60,8 @@ const LAYERS: &[(usize, Step)] = &[
     (2, layers::gate),
     (1, layers::one_hot),
     (1, layers::long_total),
+    (1, layers::separable),
+    (1, recurrent::cell),
 ];
 
 struct Generator {
