@@ -119,17 +119,20 @@ impl Product {
         let fixed = volume(&depth).as_usize().is_some_and(|steps| steps > 0);
         // Lines that lie close together share the cache as well as a packed panel does.
         let line_step = right_load.and_then(|(_, at)| at.value.slope(depth.last()?)?.as_usize());
-        let passes_in_place = if line_step.is_some_and(|step| step < CLOSE_LINES) {
-            16
-        } else {
-            2
+        let passes_in_place = match line_step.filter(|&step| step < CLOSE_LINES) {
+            // No vector then straddles two cache lines, so packing would gain nothing.
+            Some(step) if step % generator.lanes == 0 && dtype == formula.dtype(right) => {
+                usize::MAX
+            }
+            Some(_) => 16,
+            None => 2,
         };
         let source = match right_load {
             Some((load, _)) if fixed && generator.linear_constant(load).is_some() => {
                 Source::Constant(load)
             }
             None if compact::is_compact(generator, right, column) => Source::Compact,
-            _ if contiguous && row_count <= passes_in_place * shape.rows => Source::InPlace,
+            _ if contiguous && row_count.div_ceil(shape.rows) <= passes_in_place => Source::InPlace,
             _ => Source::Workspace,
         };
 

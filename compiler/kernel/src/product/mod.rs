@@ -133,7 +133,7 @@ impl Product {
         let factors = self
             .word_factors(generator, &rows, most_rows, &columns, panel)
             .unwrap_or_else(|| {
-                let right = self.panel(generator, &columns, panel);
+                let right = self.panel(generator, &rows, &columns, panel);
                 Factors {
                     left: self.left,
                     right,
@@ -230,7 +230,7 @@ impl Product {
     }
 
     /// Prepares the right factor's `columns`.
-    fn panel(&self, generator: &mut Generator, columns: &Span, index: &Dim) -> Id {
+    fn panel(&self, generator: &mut Generator, rows: &Span, columns: &Span, index: &Dim) -> Id {
         let width = self.shape.vectors * generator.lanes;
         let value = self.with_packed_constants(generator, columns, index);
         if self.source != Source::Workspace {
@@ -252,18 +252,26 @@ impl Product {
             .collect();
         let contiguous = underlying_load(&generator.formula, value)
             .is_some_and(|(_, at)| at.value.slope(&self.column) == Some(Dim::ONE));
-        if contiguous {
-            // Choosing the width of a line once keeps masks out of the loop.
-            generator.with_lanes(columns, width, &mut |generator| {
-                generator.each_of(&spans[..self.depth.len()], &mut |generator| {
-                    let line = generator.value(value);
-                    generator.unmasked(|generator| generator.store(buffer, &store.at, line));
+        let pack = |generator: &mut Generator| {
+            if contiguous {
+                // Choosing the width of a line once keeps masks out of the loop.
+                generator.with_lanes(columns, width, &mut |generator| {
+                    generator.each_of(&spans[..self.depth.len()], &mut |generator| {
+                        let line = generator.value(value);
+                        generator.unmasked(|generator| generator.store(buffer, &store.at, line));
+                    });
                 });
-            });
+            } else {
+                Nest::writing(generator, &self.depth, store, &self.column)
+                    .padded()
+                    .run(generator, &spans);
+            }
+        };
+        // If there is one panel in all, it serves each block of rows that this worker takes.
+        if self.batch.is_empty() && extent(&self.column).at_most(&width.into()) {
+            generator.unless_prepared(&rows.start, pack);
         } else {
-            Nest::writing(generator, &self.depth, store, &self.column)
-                .padded()
-                .run(generator, &spans);
+            pack(generator);
         }
         generator.formula.load(buffer, at, dtype)
     }
