@@ -102,8 +102,10 @@ impl Merger<'_> {
     fn merge_upward(&mut self, groups: &mut Vec<Group>, position: usize) -> Option<usize> {
         let (before, rest) = groups.split_at_mut(position);
         let later = &rest[0];
+        // Only the nearest candidate is tried, as those before it were most likely left because they are full.
         for (found, earlier) in before.iter_mut().enumerate().rev().take(REACH) {
-            if self.absorb(earlier, later).is_some() {
+            if self.would_gain(earlier, later) {
+                self.absorb(earlier, later)?;
                 self.kernels[groups.remove(position).number] = None;
                 return Some(found);
             } else if earlier.changes(later) || later.changes(earlier) {
@@ -113,13 +115,21 @@ impl Merger<'_> {
         None
     }
 
-    fn absorb(&mut self, earlier: &mut Group, later: &Group) -> Option<()> {
-        (earlier.volume == later.volume).then_some(())?;
+    fn is_small(&self, group: &Group) -> bool {
         let few = FEW_VECTORS * self.lanes;
-        let is_small = later.volume.as_usize().is_some_and(|volume| volume <= few);
-        let second = self.map(later)?;
-        (self.map(earlier)?.shares_stream(second) || is_small).then_some(())?;
+        group.volume.as_usize().is_some_and(|volume| volume <= few)
+    }
 
+    fn would_gain(&self, earlier: &Group, later: &Group) -> bool {
+        earlier.volume == later.volume
+            && self.map(later).is_some_and(|second| {
+                let gains = |first: &Map| self.is_small(later) || first.shares_stream(second);
+                self.map(earlier).is_some_and(gains)
+            })
+    }
+
+    fn absorb(&mut self, earlier: &mut Group, later: &Group) -> Option<()> {
+        let (second, is_small) = (self.map(later)?, self.is_small(later));
         let old_reads = [&earlier.reads[..], &later.reads].concat();
         let read_elsewhere = |buffer: usize| {
             let own = old_reads.iter().filter(|&&read| read == buffer).count();
