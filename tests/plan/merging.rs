@@ -85,6 +85,24 @@ fn blocks_of_columns_are_written_together() {
 }
 
 #[test]
+fn stores_of_every_width_share_a_kernel() {
+    check(
+        "symbol n
+         v0: f32[n, 3] = input x
+         v1: f32[n, 3] = round v0
+         v2: i8[n, 3] = cast v1
+         v3: bool[n, 3] = less v1, v0
+         v4: f16[n, 3] = cast v0
+         v5: f64[n, 3] = cast v4
+         v6: i64[n, 3] = cast v2
+         output v2, v3, v4, v5, v6",
+        expect![[r#"
+            map(input0, output0, output1, output2, output3, output4)
+        "#]],
+    );
+}
+
+#[test]
 fn a_map_that_reads_other_elements_waits_for_all_of_them() {
     check(
         "v0: f32[100] = input x

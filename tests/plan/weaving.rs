@@ -5,7 +5,7 @@ use tensorlift::DType;
 use tensorlift::builder::Builder;
 use tensorlift_loops::Step;
 
-use crate::{assert_agrees, check, inputs, plan};
+use crate::{assert_agrees, check, inputs, parse, plan};
 
 #[test]
 fn columns_share_a_kernel_with_the_map_that_reshapes_them() {
@@ -75,4 +75,29 @@ fn dropout_is_one_kernel_that_never_stores_its_draws() {
     assert!(procedure.steps.len() <= 5);
     assert!(procedure.scratch_bytes.as_usize().unwrap() < 5000);
     assert_agrees(&graph, &[inputs(&graph, 0), inputs(&graph, 1)]);
+}
+
+#[test]
+fn columns_of_every_width_are_woven() {
+    for (dtype, columns) in [("bool", 4), ("i8", 3), ("f16", 2), ("i64", 4), ("f64", 3)] {
+        let (line, pieces) = (6 * columns, ["v5", "v6", "v6", "v5"][..columns].join(", "));
+        let graph = parse(&format!(
+            "symbol n
+             v0: f32[n, 6, 1] = input x
+             v1: f32[n, {line}] = input y
+             v2: f32[n, 6, 1] = exp v0
+             v3: f32[n, 6, 1] = floor v2
+             v4: f32[n, 6, 1] = round v0
+             v5: {dtype}[n, 6, 1] = cast v3
+             v6: {dtype}[n, 6, 1] = cast v4
+             v7: {dtype}[n, 6, {columns}] = concat {pieces}, 2
+             v8: {dtype}[n, {line}] = reshape v7
+             v9: f32[n, {line}] = round v1
+             v10: {dtype}[n, {line}] = cast v9
+             v11: bool[n, {line}] = equal v8, v10
+             v12: {dtype}[n, 6, 2] = concat v6, v5, 2
+             output v11, v12"
+        ));
+        assert_agrees(&graph, &[0, 1, 2].map(|round| inputs(&graph, round)));
+    }
 }
