@@ -99,7 +99,6 @@ impl Gates {
 
 impl Kernel {
     /// A kernel that runs this one for each value of `counter` below `limit`, if the schedule suits it.
-
     pub fn recurring(mut self, counter: &Symbol, limit: &Dim, target: &Target) -> Option<Kernel> {
         let [unit] = &self.axes[..] else {
             return None;

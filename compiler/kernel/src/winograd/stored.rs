@@ -47,7 +47,7 @@ pub(super) fn points(sliding: &[Sliding]) -> Vec<Point> {
                  ..
              }| {
                 let last_tap = (transform.taps - 1) * stride + phase % stride;
-                let is_finite = (position + 1) % transform.points() != 0;
+                let is_finite = !(position + 1).is_multiple_of(transform.points());
                 (position, phase) = (position / transform.points(), phase / stride);
                 is_finite || Dim::from(last_tap).is_below(&extent(tap))
             },
