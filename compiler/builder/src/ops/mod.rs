@@ -10,6 +10,7 @@ pub(crate) mod norm;
 mod overload;
 pub(crate) mod recurrent;
 pub(crate) mod reduce;
+pub(crate) mod rnn;
 pub(crate) mod shape;
 mod slice;
 pub(crate) mod source;
