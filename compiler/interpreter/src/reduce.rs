@@ -54,7 +54,32 @@ pub fn reduce(x: &Tensor, monoid: Monoid, outer: &[Axis], inner: &[Axis]) -> Fal
     crate::tensor::checked_size(&lines.shape())?;
     let length = inner.iter().map(|axis| axis.extent).product();
     let shape = &lines.shape()[..outer.len()];
+    if (x.dtype(), monoid) == (DType::F64, Monoid::Sum) && length > 0 {
+        return sum_doubles(&lines, length, shape);
+    }
     widely!(x.dtype(), fold_lines(&lines, monoid, length, false, shape))
+}
+
+/// No wider type holds these sums, so what each addition rounds away is summed beside them.
+fn sum_doubles(x: &Tensor, length: usize, shape: &[usize]) -> Fallible<Tensor> {
+    let mut writer = Writer::new(DType::F64, shape)?;
+    let (mut total, mut lost) = (0.0, 0.0);
+    for_each(x, length, |term: f64, last| {
+        let sum = total + term;
+        let taken = sum - total;
+        lost += (total - (sum - taken)) + (term - taken);
+        total = sum;
+        if last {
+            let corrected = if lost.is_finite() {
+                total + lost
+            } else {
+                total
+            };
+            writer.write(&[corrected.to_bits()]);
+            (total, lost) = (0.0, 0.0);
+        }
+    });
+    Ok(writer.finish())
 }
 
 pub fn scan(x: &Tensor, monoid: Monoid, axis: usize) -> Fallible<Tensor> {

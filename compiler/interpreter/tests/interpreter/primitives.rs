@@ -133,3 +133,9 @@ fn gathers_clamp_and_scatters_drop() {
     );
     check(&operands, "scatter v0, v1, v2, sum, 0", "i32[3] 1, 2, 43");
 }
+
+#[test]
+fn sums_of_doubles_keep_what_rounding_would_lose() {
+    let terms = "f64[2, 3] 1e20, 1, -1e20, 1, inf, 1";
+    check(&[terms], "reduce v0, sum, [1]", "f64[2, 1] 1, inf");
+}
