@@ -151,11 +151,19 @@ impl Window<'_> {
             }
         });
         for (position, total) in outputs.zip(totals) {
-            generator.bind(output, &(shift + position));
-            let total = generator.read(total);
-            generator.provide(self.fold, total);
-            let value = generator.value(self.store.value);
-            generator.store(self.store.buffer, &self.store.at, value);
+            let finish = |generator: &mut Generator| {
+                generator.bind(output, &(shift + position));
+                let total = generator.read(total);
+                generator.provide(self.fold, total);
+                let value = generator.value(self.store.value);
+                generator.store(self.store.buffer, &self.store.at, value);
+            };
+            // Outputs differ in their taps even if all read the same element, which the formula cannot show.
+            if generator.formula.depends(self.fold, output) {
+                finish(generator);
+            } else {
+                generator.scoped(finish);
+            }
         }
     }
 }
