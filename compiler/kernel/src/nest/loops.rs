@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tensorlift_graph::{Dim, Symbol};
+use tensorlift_graph::{DType, Dim, Monoid, Symbol};
 use tensorlift_loops::{Cpu, Instruction};
 
 use super::jam::{self, Jam, Sharing};
@@ -136,13 +136,8 @@ impl Nest {
         }
         match (&self.action, &self.jam) {
             (Action::Scan { axis, monoid }, _) if *axis == span.axis => {
-                // The sum of short floats is kept in `f32`.
                 let dtype = generator.formula.dtype(self.store.value);
-                let wide = if dtype.is_float() && dtype.size() < 4 {
-                    tensorlift_graph::DType::F32
-                } else {
-                    dtype
-                };
+                let wide = running_dtype(dtype, *monoid, &span.length);
                 let identity = generator.vector(
                     wide,
                     generator.width(),
@@ -318,6 +313,18 @@ impl Nest {
                 write(generator)
             }
         }
+    }
+}
+
+/// The type in which a scan of up to `length` terms keeps its total.
+fn running_dtype(dtype: DType, monoid: Monoid, length: &Dim) -> DType {
+    /// A sum of equal terms errs by up to a quarter of a last place for each.
+    const MOST_F32_TERMS: i64 = 128;
+    match dtype {
+        // Blocks, as a reduction has, could make the sums of positive terms fall now and then.
+        DType::F32 if monoid == Monoid::Sum && length.bounds().1 > MOST_F32_TERMS => DType::F64,
+        DType::F16 | DType::BF16 => DType::F32,
+        _ => dtype,
     }
 }
 
