@@ -93,7 +93,7 @@ impl Generator {
                 dtype: this.formula.dtype(body),
                 lane,
             };
-            let mut results = this.fold_spans(reduction, &spans);
+            let mut results = this.fold_unless_empty(reduction, &spans);
             for result in results.iter_mut().filter(|_| lane.is_some()) {
                 *result = this.fold_lanes(monoid, *result);
             }
@@ -144,6 +144,21 @@ impl Generator {
             .iter()
             .map(|&variable| self.read(variable))
             .collect()
+    }
+
+    fn fold_unless_empty(&mut self, reduction: Reduction, spans: &[Span]) -> Vec<Register> {
+        let Some(guard) = self.hoisting_guard(reduction.bodies, spans) else {
+            return self.fold_spans(reduction, spans);
+        };
+        let totals = self.accumulators(reduction, self.width());
+        self.branch_less(&Dim::ZERO, &guard, &mut |this, any| {
+            if any {
+                for (&total, value) in totals.iter().zip(this.fold_spans(reduction, spans)) {
+                    this.assign(total, value);
+                }
+            }
+        });
+        self.read_all(&totals)
     }
 
     /// Folds the bodies over `spans`, of which the last is in the lanes if any is.

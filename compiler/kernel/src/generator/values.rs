@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use tensorlift_graph::{Dim, Symbol, unflatten_index};
 use tensorlift_loops::{Instruction, Register};
 
-use super::Generator;
+use super::{Generator, Span};
 use crate::{Expr, Id, extent};
 
 impl Generator {
@@ -129,6 +129,28 @@ impl Generator {
         for id in reached.into_iter().filter(invariant).collect::<Vec<_>>() {
             self.value(id);
         }
+    }
+
+    /// A number that is 0 if [`Self::hoist`] could take a load of `roots` out of an empty one of `spans`.
+    ///
+    /// Such a load is never made by the graph, so its tensor may be empty too.
+    pub fn hoisting_guard(&self, roots: &[Id], spans: &[Span]) -> Option<Dim> {
+        let reached = self.formula.reach_through(roots, |id| !self.is_known(id));
+        let is_load =
+            |&id: &Id| matches!(self.formula[id], Expr::Load { .. }) && !self.is_known(id);
+        let loads: Vec<Id> = reached.into_iter().filter(is_load).collect();
+        let is_left = |span: &&Span| {
+            loads
+                .iter()
+                .any(|&id| !self.formula.depends(id, &span.axis))
+        };
+        let lengths = spans
+            .iter()
+            .filter(is_left)
+            .map(|span| self.resolve(&span.length));
+        lengths
+            .filter(|length| length.bounds().0 < 1)
+            .reduce(|a, b| a.minimum(b))
     }
 
     /// `root` at one row-major position of `axes`.

@@ -134,7 +134,8 @@ impl Tile<'_> {
                 generator.assign(sum, new);
             }
         };
-        match self.depth.split_last() {
+        let guard = generator.hoisting_guard(&[right], &self.depth);
+        let sum_terms = |generator: &mut Generator| match self.depth.split_last() {
             None => generator.scoped(step),
             Some((inner, outer)) => each_hoisting(generator, outer, right, &mut |generator| {
                 // Two places far apart are read from memory faster than one.
@@ -161,7 +162,16 @@ impl Tile<'_> {
                     }
                 });
             }),
-        }
+        };
+        generator.branch_less(
+            &Dim::ZERO,
+            &guard.unwrap_or(Dim::ONE),
+            &mut |generator, any| {
+                if any {
+                    sum_terms(generator);
+                }
+            },
+        );
         match paired {
             Some(paired) => paired.finish(generator),
             None => sums.into_iter().map(|sum| generator.read(sum)).collect(),
