@@ -5,6 +5,7 @@ use tensorlift_graph::Graph;
 use tensorlift_interpreter::{Error, Interpreter};
 
 use crate::case::{Call, Feed};
+use crate::exact::in_f64;
 use crate::noise::disturb;
 
 /// How many disturbed runs to try before a difference counts as a fault.
@@ -109,8 +110,16 @@ impl<'a> Judge<'a> {
                     array.dtype().decode(b),
                     array.shape(),
                 );
+                let exact = || {
+                    let arrays = in_f64(self.graph, &self.feeds)?.swap_remove(call).ok()?;
+                    let number = arrays[output]
+                        .dtype()
+                        .decode(arrays[output].bits().nth(position)?);
+                    Some(format!("; in f64 it is {number:?}"))
+                };
+                let exact = (runs == THOROUGH).then(exact).flatten().unwrap_or_default();
                 return Err(format!(
-                    "call {call}, output {output}: element {position} of {shape:?} must be {a:?}, found {b:?} ({count} differ)"
+                    "call {call}, output {output}: element {position} of {shape:?} must be {a:?}, found {b:?} ({count} differ){exact}"
                 ));
             }
         }

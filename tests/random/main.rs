@@ -5,6 +5,7 @@
 mod case;
 mod dice;
 mod emulator;
+mod exact;
 mod generate;
 mod guarded;
 mod host;
