@@ -235,8 +235,15 @@ impl<'g> Tensor<'g> {
     /// mentions the one before it twice would otherwise double with each operator of a chain.
     #[track_caller]
     pub fn with_short_extents(self) -> Tensor<'g> {
+        self.with_size_terms(MAX_SIZE_TERMS)
+    }
+
+    /// Like [`Tensor::with_short_extents`]. If the size has more than `most` terms once it is
+    /// multiplied out, each extent that is a sum gets a symbol too.
+    #[track_caller]
+    pub fn with_size_terms(self, most: usize) -> Tensor<'g> {
         self.operator("with_short_extents", || {
-            let swells = size_terms(&self.shape()) > MAX_SIZE_TERMS;
+            let swells = size_terms(&self.shape()) > most;
             let shorten = |extent: Dim| {
                 if extent.atom_count() > MAX_ATOMS || (swells && extent.term_count() > 1) {
                     return self.builder().rename(&extent);

@@ -127,6 +127,12 @@ fn pad_v11<'g>(node: &Node<'g>) -> Result<Outputs<'g>> {
     pad(node, &node.list(1)?.to_dims()?, value, axes)
 }
 
+/// The most terms in the size of one padded tensor. Four axes with pads from data have this many.
+const MAX_PADDED_TERMS: usize = 81;
+
+/// The most terms in the size of a tensor whose next border is copied. That takes several kernels.
+const MAX_BORDERED_TERMS: usize = 8;
+
 /// Maps positions outside an axis of this extent to those that they repeat.
 type Border = for<'g> fn(Tensor<'g>, &Dim) -> Tensor<'g>;
 
@@ -161,9 +167,20 @@ fn pad<'g>(
         ),
     ];
     let Some(border) = node.choice("mode", &borders)? else {
-        return Ok(x.pad_or_crop(&paddings, value).into());
+        // All axes at once, unless their terms would multiply to too many.
+        let (mut group, mut terms) = (vec![Padding::default(); x.rank()], 1);
+        for (axis, padding) in paddings.into_iter().enumerate() {
+            let extent = x.dim(axis as i64) + &padding.before + &padding.after;
+            if terms * extent.term_count() > MAX_PADDED_TERMS {
+                x = x.pad_or_crop(&group, value).with_size_terms(1);
+                (group, terms) = (vec![Padding::default(); x.rank()], 1);
+            }
+            (group[axis], terms) = (padding, terms * extent.term_count().max(1));
+        }
+        return Ok(x.pad_or_crop(&group, value).into());
     };
     for (axis, Padding { before, after }) in paddings.into_iter().enumerate() {
+        x = x.with_size_terms(MAX_BORDERED_TERMS);
         let kept = x.pad_axis(axis, before.minimum(0), after.minimum(0), 0);
         let (extent, before, after) = (kept.dim(axis as i64), before.maximum(0), after.maximum(0));
         builder.require(

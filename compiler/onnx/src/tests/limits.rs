@@ -179,25 +179,36 @@ fn a_rank_from_a_long_list_is_refused_briefly() {
     );
 }
 
+/// An input with this many unknown extents.
+fn unknown(rank: usize) -> String {
+    String::from("x: f32") + &String::from_iter((0..rank).map(|axis| format!(" n{axis}")))
+}
+
 #[test]
-fn sizes_of_many_padded_axes_stay_short_or_are_refused() {
-    let padded = |rank: usize| {
-        let axes = String::from_iter((0..rank).map(|axis| format!(" n{axis}")));
-        let pads = node("Constant -> pads").ints("value_ints", vec![1; 2 * rank]);
-        let flat = node("Flatten wide -> y").int("axis", 0);
-        let nodes = [pads, node("Pad x pads -> wide"), flat];
-        let model = model(graph(&[&format!("x: f32{axes}")], nodes, &["y"]));
-        import(&model, &Options::default())
-    };
-    let graph = padded(10).unwrap();
-    assert_eq!(
-        graph.shape(graph.entries[0].body.results[0])[1].term_count(),
-        1
+fn sizes_of_many_padded_axes_stay_short() {
+    let pads = node("Constant -> pads").ints("value_ints", vec![1; 20]);
+    let flat = node("Flatten wide -> y").int("axis", 0);
+    let nodes = [pads, node("Pad x pads -> wide"), flat];
+    let padded = model(graph(&[&unknown(10)], nodes, &["y"]));
+    let graph = import(&padded, &Options::default()).unwrap();
+    assert!(
+        graph
+            .values()
+            .all(|value| graph.ty(value).size().term_count() <= 64)
     );
     let outputs = run(&graph, &[vector(&[7.0]).reshape(&[1; 10]).unwrap()]);
     let elements = outputs[0].values::<f32>().unwrap();
     assert_eq!((elements.len(), elements[59_049 / 2]), (59_049, 7.0));
-    let error = padded(26).unwrap_err().to_string();
+}
+
+#[test]
+fn a_size_of_too_many_terms_is_refused() {
+    let pool = node("MaxPool x -> y").ints("kernel_shape", vec![3; 24]);
+    let pool = pool.ints("pads", vec![1; 48]);
+    let pooled = model(graph(&[&unknown(26)], [pool], &["y"]));
+    let error = import(&pooled, &Options::default())
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("at most 16384 terms"), "{error}");
 }
 
