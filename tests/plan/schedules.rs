@@ -240,3 +240,20 @@ fn equal_rows_have_equal_sums_wherever_they_stand() {
         assert_eq!(bits, vec![bits[0]; rows], "{rows} rows of {length}");
     }
 }
+
+#[test]
+fn a_convolution_with_few_outputs_sums_along_packed_weights() {
+    let text = "v0: f32[1, 7, 9, 68] = input x
+        v1: f32[1, 68, 7, 9] = permute v0, [0, 3, 1, 2]
+        v2: f32[3, 68, 3, 3] = weights
+        v3: f32[1, 3, 5, 7] = convolve v1, v2, [1, 1], [1, 1], 1
+        v4: f32[1, 5, 7, 3] = permute v3, [0, 2, 3, 1]
+        output v4";
+    check(
+        text,
+        expect![[r#"
+            reduce(input0, output0, weights)
+        "#]],
+    );
+    assert!(!plan(text).kernels[0].to_string().contains("stride"));
+}

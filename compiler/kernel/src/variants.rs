@@ -23,6 +23,9 @@ const MOST_VARIANTS: usize = 3;
 /// No size above this counts as short.
 const LONGEST: i64 = 512;
 
+/// A sum of this many products counts as long.
+const LONG_SUM: i64 = 192;
+
 /// What a kernel does, in terms of its generator's formula.
 #[derive(Clone)]
 pub(crate) struct Job {
@@ -39,10 +42,10 @@ pub(crate) enum Choice {
     Product { column: usize, in_place: bool },
 }
 
-/// A job in which `short`, which has a low bound, stands for `size`.
+/// A job for the calls in which some sizes lie within tighter bounds.
 struct Variant {
-    size: Symbol,
-    short: Symbol,
+    /// Each such size, and the symbol with those bounds that stands for it.
+    bounded: Vec<(Symbol, Symbol)>,
     job: Job,
 }
 
@@ -65,17 +68,15 @@ fn generate_each(
         return one(generator, general);
     };
     let mut name = "";
-    let Variant { size, short, job } = variant;
-    generator.either(
-        &is_at_most(&size.into(), short.highest()),
-        &mut |generator, holds| {
-            if holds {
-                generator.with_bounded(size, short, |generator| _ = one(generator, job));
-            } else {
-                name = generate_each(generator, others, general, one);
-            }
-        },
-    );
+    generator.either(&variant.condition(), &mut |generator, holds| {
+        if holds {
+            generator.with_bounded(&variant.bounded, |generator| {
+                _ = one(generator, &variant.job)
+            });
+        } else {
+            name = generate_each(generator, others, general, one);
+        }
+    });
     name
 }
 
@@ -93,16 +94,37 @@ fn find(generator: &mut Generator, job: &Job) -> Option<Vec<Variant>> {
         && !nodes.iter().any(|&id| is_settled(generator, id));
     (flexible && !sizes.is_empty()).then_some(())?;
 
-    let (general, _) = cheapest(job.choices(generator))?;
+    let depth = nodes.iter().find_map(|&id| match &formula[id] {
+        Expr::Contract { axes, .. } => volume(axes).as_symbol().cloned(),
+        _ => None,
+    });
+    let general = Variant {
+        bounded: Vec::new(),
+        job: job.clone(),
+    };
+    let (usual, _) = cheapest(job.choices(generator))?;
     let mut found = Vec::new();
-    for size in &sizes {
-        // A size that is always multiplied by another makes no axis short.
-        if extents
+    // A size that is always multiplied by another makes no axis short.
+    let is_alone = |size: &&Symbol| {
+        extents
             .iter()
-            .any(|extent| extent.symbols() == [size.clone()])
+            .any(|extent| extent.symbols() == [(*size).clone()])
+    };
+    for size in sizes.iter().filter(is_alone) {
+        let short = best_variant(generator, &general, usual, size, sizes.len() > 1);
+        // A thin product may be best done another way once its sums are long.
+        if let Some(depth) = depth.as_ref().filter(|&depth| depth != size)
+            && depth.highest().bounds().1 > LONG_SUM
         {
-            found.extend(best_variant(generator, job, general, size, sizes.len() > 1));
+            let lowest = depth.lowest().max(LONG_SUM);
+            let long = general.within(generator, depth, lowest, depth.highest().clone());
+            let (usual, least) = short
+                .as_ref()
+                .map_or((usual, 0.0), |found| (found.1, found.2));
+            let both = best_variant(generator, &long, usual, size, true);
+            found.extend(both.map(|(variant, _, gain)| (variant, gain.max(least))));
         }
+        found.extend(short.map(|(variant, _, gain)| (variant, gain)));
     }
     found.sort_by(|a, b| b.1.total_cmp(&a.1));
     let best = found.into_iter().take(MOST_VARIANTS);
@@ -125,21 +147,22 @@ fn is_settled(generator: &Generator, id: Id) -> bool {
     }
 }
 
-/// The variant for short values of `size`, if one pays, and how many times faster it is at best.
+/// `base` for short values of `size`, if that pays: its schedule, and how many times faster than
+/// the `general` one it is at best.
 fn best_variant(
     generator: &mut Generator,
-    job: &Job,
+    base: &Variant,
     general: Choice,
     size: &Symbol,
     can_grow: bool,
-) -> Option<(Variant, f64)> {
+) -> Option<(Variant, Choice, f64)> {
     let shortest = (generator.lanes as i64 / 4).max(2);
     let bounds = std::iter::successors(Some(shortest), |bound| Some(2 * bound))
         .skip_while(|&bound| bound < size.lowest())
         .take_while(|&bound| bound <= LONGEST && bound < size.highest().bounds().1);
     let mut best: Option<(Variant, Choice, f64)> = None;
     for bound in bounds {
-        let variant = Variant::new(generator, job, size, bound);
+        let variant = base.within(generator, size, size.lowest(), bound.into());
         let choices = variant.job.choices(generator);
         let usual = choices.iter().find(|choice| choice.0 == general);
         let usual = usual.map_or(f64::INFINITY, |choice| choice.1);
@@ -152,7 +175,7 @@ fn best_variant(
             _ => break,
         };
     }
-    best.map(|(variant, _, gain)| (variant, gain))
+    best
 }
 
 impl Job {
@@ -165,8 +188,27 @@ impl Job {
 }
 
 impl Variant {
-    fn new(generator: &mut Generator, job: &Job, size: &Symbol, bound: i64) -> Variant {
-        let short = Symbol::new(size.id(), size.name(), size.lowest(), bound.into());
+    /// 1 for the calls that it serves, and otherwise 0.
+    fn condition(&self) -> Dim {
+        let holds = |(size, bounded): &(Symbol, Symbol)| {
+            let size = Dim::from(size);
+            is_at_most(&bounded.lowest().into(), &size) * is_at_most(&size, bounded.highest())
+        };
+        self.bounded.iter().map(holds).product()
+    }
+
+    /// The same, for calls in which `size` has these bounds too.
+    fn within(
+        &self,
+        generator: &mut Generator,
+        size: &Symbol,
+        lowest: i64,
+        highest: Dim,
+    ) -> Variant {
+        let (job, bounded) = (
+            &self.job,
+            Symbol::new(size.id(), size.name(), lowest, highest),
+        );
         let formula = &mut generator.formula;
         let nodes = formula.reach(&job.store.operands());
         let mut locals = job.axes.clone();
@@ -183,9 +225,9 @@ impl Variant {
         locals.dedup();
         locals.retain(|local| local.highest().mentions(size));
         // Axes carry their extents, so those that depend on the size are made anew.
-        let mut renamed = vec![(size.clone(), short.clone())];
+        let mut renamed = vec![(size.clone(), bounded.clone())];
         for local in locals {
-            let highest = local.highest().with(size, &Dim::from(&short));
+            let highest = local.highest().with(size, &Dim::from(&bounded));
             renamed.push((local.clone(), formula.symbol(local.lowest(), highest)));
         }
         let new = |symbol: &Symbol| renamed.iter().find(|pair| pair.0 == *symbol);
@@ -216,8 +258,7 @@ impl Variant {
             formula.add(expr, formula.dtype(id))
         });
         Variant {
-            size: size.clone(),
-            short,
+            bounded: [&self.bounded[..], &[(size.clone(), bounded)]].concat(),
             job,
         }
     }

@@ -458,15 +458,21 @@ impl Generator {
         (self.tasks, self.workspace_bytes) = (tasks, workspace_bytes);
     }
 
-    /// Opens a whole schedule in which `short` stands for `size`, which is within its bounds here.
-    pub fn with_bounded(&mut self, size: &Symbol, short: &Symbol, body: impl FnOnce(&mut Self)) {
-        let register = self.evaluate(&size.into());
-        self.symbols.insert(short.clone(), (register, self.depth()));
+    /// Opens a whole schedule in which the second of each pair stands for the first, a size that is
+    /// within its tighter bounds here.
+    pub fn with_bounded(&mut self, pairs: &[(Symbol, Symbol)], body: impl FnOnce(&mut Self)) {
+        for (size, bounded) in pairs {
+            let register = self.evaluate(&size.into());
+            self.symbols
+                .insert(bounded.clone(), (register, self.depth()));
+        }
         body(self);
-        // Clamped, the size keeps this schedule's needs small where it does not run.
-        let clamped = Dim::from(size).minimum(short.highest());
-        self.tasks = self.tasks.with(short, &clamped);
-        self.workspace_bytes = self.workspace_bytes.with(short, &clamped);
+        for (size, bounded) in pairs {
+            // Clamped, the size keeps this schedule's needs small where it does not run.
+            let clamped = Dim::from(size).minimum(bounded.highest());
+            self.tasks = self.tasks.with(bounded, &clamped);
+            self.workspace_bytes = self.workspace_bytes.with(bounded, &clamped);
+        }
     }
 
     /// Runs `body` with the first of the ascending `sizes` that is at least `needed`, or with the last.

@@ -22,7 +22,7 @@ pub(super) struct Stash {
 #[derive(Clone, Copy)]
 struct Reduction<'a> {
     monoid: Monoid,
-    /// One for each of the rows that are folded side by side.
+    /// Those that are folded side by side.
     bodies: &'a [Id],
     dtype: DType,
     /// The reduced axis that is in the lanes, if one is.
@@ -64,7 +64,7 @@ impl Generator {
         }
     }
 
-    /// Computes copies of one reduction, which differ in their bodies only, in the same loops.
+    /// Computes reductions that differ in their bodies only, in the same loops.
     pub fn reduce(&mut self, ids: &[Id]) -> Vec<Register> {
         let Expr::Reduce { monoid, axes, body } = self.formula[ids[0]].clone() else {
             unreachable!("it is a reduction")
@@ -315,17 +315,22 @@ impl Generator {
     }
 
     fn accumulate(&mut self, reduction: Reduction, totals: &[Variable]) {
-        let first = reduction.bodies[0];
-        let fuses = reduction.monoid == Monoid::Sum
-            && matches!(self.formula[first], Expr::Map(Scalar::Mul, _))
-            && !self.stashes.contains_key(&first);
-        if !fuses {
-            self.values(reduction.bodies);
-        }
+        let fuses = |body: &Id| {
+            reduction.monoid == Monoid::Sum
+                && matches!(self.formula[*body], Expr::Map(Scalar::Mul, _))
+                && !self.stashes.contains_key(body)
+        };
+        let plain: Vec<Id> = reduction
+            .bodies
+            .iter()
+            .copied()
+            .filter(|body| !fuses(body))
+            .collect();
+        self.values(&plain);
         for (&body, &total) in reduction.bodies.iter().zip(totals) {
-            let (function, operands) = match fuses {
-                true => (Scalar::MulAdd, self.formula[body].operands().to_vec()),
-                false => (reduction.function(), vec![body]),
+            let (function, operands) = match plain.contains(&body) {
+                true => (reduction.function(), vec![body]),
+                false => (Scalar::MulAdd, self.formula[body].operands().to_vec()),
             };
             let mut operands: Vec<Register> =
                 operands.into_iter().map(|id| self.value(id)).collect();

@@ -25,15 +25,12 @@ pub(super) enum Sharing {
     Transposed,
     /// The copies' windows overlap.
     Sliding,
-    /// The copies' reductions run in the same loops, which hides their latencies.
-    Rows,
 }
 
 impl Jam {
     /// Whether one step takes all of the axis, wherever its loop stands.
     pub fn is_whole(&self) -> bool {
-        matches!(self.sharing, Sharing::Woven | Sharing::Transposed)
-            && extent(&self.axis).at_most(&self.copies[0].into())
+        self.sharing != Sharing::Sliding && extent(&self.axis).at_most(&self.copies[0].into())
     }
 
     pub fn choose(

@@ -6,7 +6,8 @@ use tensorlift_graph::{DType, Dim, Monoid, Symbol};
 use tensorlift_loops::{Cpu, Instruction};
 
 use super::jam::{self, Jam, Sharing};
-use super::{bitwise, rows, scatter};
+use super::rows::Rows;
+use super::{bitwise, scatter};
 use crate::cost::volume;
 use crate::generator::{Generator, Span, Streaming};
 use crate::{Action, Expr, Id, Store, extent};
@@ -22,6 +23,7 @@ pub(crate) struct Nest {
     /// Machine vectors per step along the lane axis.
     vectors: usize,
     jam: Option<Jam>,
+    rows: Option<Rows>,
     streaming: Streaming,
     /// Whether the destination has room for whole vectors.
     padded: bool,
@@ -69,6 +71,7 @@ impl Nest {
             lane,
             vectors,
             jam,
+            rows: None,
             streaming,
             padded: false,
         }
@@ -88,10 +91,11 @@ impl Nest {
     }
 
     /// Makes it fold rows side by side.
-    pub(super) fn with_rows(self, jam: Jam) -> Nest {
+    pub(super) fn with_rows(self, rows: Rows) -> Nest {
         Nest {
             vectors: 1,
-            jam: Some(jam),
+            jam: None,
+            rows: Some(rows),
             ..self
         }
     }
@@ -109,7 +113,11 @@ impl Nest {
         match &self.jam {
             Some(jam) if jam.axis == *axis => jam.copies[0],
             _ if self.lane.as_ref() == Some(axis) => self.vectors * generator.lanes,
-            _ => 1,
+            _ => self
+                .rows
+                .as_ref()
+                .and_then(|rows| rows.copies(axis))
+                .unwrap_or(1),
         }
     }
 
@@ -134,6 +142,14 @@ impl Nest {
         if stores.len() == 1 {
             generator.hoist(&stores[0].operands());
         }
+        if let Some(rows) = &self.rows
+            && rows.copies(&span.axis).is_some()
+        {
+            let finish = |generator: &mut Generator, spans: &[Span], stores: &[Store]| {
+                self.descend(generator, spans, stores)
+            };
+            return rows.each_group(generator, spans, stores, self.lane.as_ref(), &finish);
+        }
         match (&self.action, &self.jam) {
             (Action::Scan { axis, monoid }, _) if *axis == span.axis => {
                 let dtype = generator.formula.dtype(self.store.value);
@@ -152,31 +168,6 @@ impl Nest {
                     let running = generator.map(tensorlift_graph::Scalar::Cast(dtype), &[running]);
                     generator.store(self.store.buffer, &self.store.at, running);
                 });
-            }
-            (
-                _,
-                Some(Jam {
-                    axis,
-                    copies,
-                    sharing: Sharing::Rows,
-                }),
-            ) if *axis == span.axis => {
-                // The rows left over sum in the same order, so that equal rows give equal results.
-                generator.rows_together = copies[0];
-                [copies[0], 1]
-                    .into_iter()
-                    .fold(span.clone(), |rest, copies| {
-                        let places: Vec<Dim> =
-                            (0..copies).map(|copy| Dim::from(axis) + copy).collect();
-                        let shift = |place| shift(generator, &self.store, axis, place);
-                        let shifted: Vec<Store> = places.iter().map(shift).collect();
-                        generator.whole_pieces(&rest, copies, |generator, piece| {
-                            generator.bind(axis, &piece.start);
-                            rows::fold(generator, &self.store, axis, &places, self.lane.as_ref());
-                            self.descend(generator, inner, &shifted);
-                        })
-                    });
-                generator.rows_together = 1;
             }
             (_, Some(jam @ Jam { axis, copies, .. })) if *axis == span.axis => {
                 let is_open =
@@ -329,7 +320,7 @@ fn running_dtype(dtype: DType, monoid: Monoid, length: &Dim) -> DType {
 }
 
 /// The store with `moved` in place of `axis`.
-fn shift(generator: &mut Generator, store: &Store, axis: &Symbol, moved: &Dim) -> Store {
+pub(super) fn shift(generator: &mut Generator, store: &Store, axis: &Symbol, moved: &Dim) -> Store {
     let value = generator.formula.substitute(store.value, axis, moved);
     Store {
         buffer: store.buffer,

@@ -7,12 +7,15 @@ mod prepare;
 mod rows;
 mod scatter;
 mod staged;
+mod turned;
 
 use tensorlift_graph::{Dim, Symbol};
 
 pub(crate) use self::loops::Nest;
 pub(crate) use self::prepare::{sum_of_products, with_packed_constants};
+use self::rows::Rows;
 use self::staged::Staged;
+use self::turned::Turned;
 use crate::cost::{cheapest, volume};
 use crate::generator::{Generator, Span};
 use crate::variants::Choice;
@@ -52,14 +55,35 @@ pub(crate) fn generate(
         staged.generate(generator, &store, action);
         return name;
     }
+    let turned = Turned::find(generator, store.value, axes);
+    let turned = turned
+        .filter(|_| lane.is_none() && *action == Action::Write)
+        .map(|turned| {
+            let buffer;
+            (buffer, store) = turned.place(generator, &store);
+            (turned, buffer)
+        });
+    let begin = |generator: &mut Generator| {
+        if let Some((turned, buffer)) = &turned {
+            turned.copy(generator, *buffer);
+        }
+    };
+    store.value = prepare::for_reductions(generator, store.value, lane);
     if let Some(lane) = lane {
         store.value = prepare::for_lane(generator, store.value, lane);
     }
-    let (order, parallel) = loop_order(generator, axes, &store, action, lane);
-    let together = (order[..parallel].last())
-        .filter(|_| *action == Action::Write)
-        .and_then(|axis| rows::choose(generator, store.value, axis, lane));
-    let (mut jam, suits) = together.map_or((None, Dim::ZERO), |(jam, suits)| (Some(jam), suits));
+    let (mut order, parallel) = loop_order(generator, axes, &store, action, lane);
+    let together = if *action != Action::Write || parallel == 0 {
+        None
+    } else if lane.is_none()
+        && let Some((rows, _)) = Rows::of_factors(generator, store.value, axes)
+    {
+        order.sort_by_key(|axis| rows.0.iter().position(|row| row.0 == *axis));
+        Some((rows, Dim::ONE))
+    } else {
+        Rows::along(generator, store.value, &order[parallel - 1], lane)
+    };
+    let (mut rows, suits) = together.map_or((None, Dim::ZERO), |(rows, suits)| (Some(rows), suits));
     generator.either(&suits, &mut |generator, together| {
         let mut nest = Nest::new(
             generator,
@@ -68,23 +92,25 @@ pub(crate) fn generate(
             action.clone(),
             lane.cloned(),
         );
-        if let Some(jam) = jam.take_if(|_| together) {
-            nest = nest.with_rows(jam);
+        if let Some(rows) = rows.take_if(|_| together) {
+            nest = nest.with_rows(rows);
         } else if let Some(lane) = lane {
             generator.plan_stashes(store.value, lane, &extent(lane));
         }
-        run_tasks(generator, &nest, order.clone(), parallel, cycles);
+        run_tasks(generator, &nest, order.clone(), parallel, cycles, &begin);
     });
     name
 }
 
 /// Divides the first `parallel` axes of `order` among tasks, for a nest that takes `cycles` in all.
+/// Each task starts with `begin`.
 fn run_tasks(
     generator: &mut Generator,
     nest: &Nest,
     mut order: Vec<Symbol>,
     mut parallel: usize,
     cycles: f64,
+    begin: &dyn Fn(&mut Generator),
 ) {
     // An axis that one step covers has no loop, and nothing to give to tasks.
     if let Some(position) = order.iter().position(|axis| nest.covers(axis)) {
@@ -108,6 +134,7 @@ fn run_tasks(
     let whole = whole.min(parallel.saturating_sub(1));
     let mut spans: Vec<Span> = order.iter().map(Span::whole).collect();
     if parallel == 0 {
+        begin(generator);
         nest.run(generator, &spans);
     } else {
         let whole = order[..whole]
@@ -121,6 +148,7 @@ fn run_tasks(
             .clamp(1, 1 << 20)
             .next_multiple_of(nest.step(generator, &order[whole]));
         generator.each_block_task(&order[..whole], &order[whole], size, |generator, block| {
+            begin(generator);
             spans[whole] = block;
             nest.run(generator, &spans[whole..]);
         });
@@ -168,7 +196,7 @@ fn reductions(generator: &Generator, root: Id) -> Vec<Id> {
 
 /// The axis to put in the lanes, and the cycles that the kernel then takes.
 pub(crate) fn best_lane<'a>(
-    generator: &Generator,
+    generator: &mut Generator,
     axes: &'a [Symbol],
     store: &Store,
     action: &Action,
@@ -177,11 +205,14 @@ pub(crate) fn best_lane<'a>(
 }
 
 fn all_lanes<'a>(
-    generator: &Generator,
+    generator: &mut Generator,
     axes: &'a [Symbol],
     store: &Store,
     action: &Action,
 ) -> Vec<(Option<&'a Symbol>, f64)> {
+    let turned = Turned::find(generator, store.value, axes).filter(|_| *action == Action::Write);
+    let turned = turned.map(|turned| turned.likeness(generator, store));
+    let generator = &*generator;
     let allowed = |axis: &&Symbol| match action {
         // Lanes must not collide, and are written or dropped together.
         Action::Scatter { valid, .. } => {
@@ -195,6 +226,10 @@ fn all_lanes<'a>(
         | Action::Recur => true,
     };
     let cycles = |lane: Option<&Symbol>| {
+        let (store, copying) = match &turned {
+            Some((store, copying)) if lane.is_none() => (store, *copying),
+            _ => (store, 0.0),
+        };
         // A scattered store costs more than a gathered load.
         let woven = lane
             .filter(|_| *action == Action::Write)
@@ -203,12 +238,12 @@ fn all_lanes<'a>(
             jam.copies[0] as f64
         });
         let storing = each * generator.trips(axes, lane);
-        let saved = lane
-            .filter(|_| *action == Action::Write)
-            .map_or(0.0, |lane| {
-                jam::saved_by_transposing(generator, axes, store.value, lane)
-            });
-        storing + generator.loop_cycles(axes, store.value, lane) - saved
+        let saved = match lane {
+            _ if *action != Action::Write => 0.0,
+            Some(lane) => jam::saved_by_transposing(generator, axes, store.value, lane),
+            None => Rows::of_factors(generator, store.value, axes).map_or(0.0, |found| found.1),
+        };
+        copying + storing + generator.loop_cycles(axes, store.value, lane) - saved
     };
     let lanes = axes.iter().rev().filter(allowed).map(Some).chain([None]);
     lanes.map(|lane| (lane, cycles(lane))).collect()

@@ -64,7 +64,28 @@ pub(crate) fn with_packed_constants(generator: &mut Generator, mut root: Id, lan
     root
 }
 
-/// The same, and unrolls small windows.
+/// Makes constants contiguous along the lanes of each reduction that does not have `lane` in them.
+pub(super) fn for_reductions(generator: &mut Generator, mut root: Id, lane: Option<&Symbol>) -> Id {
+    // From the outermost in, since a change makes new all that uses it.
+    for id in super::reductions(generator, root).into_iter().rev() {
+        let Expr::Reduce { monoid, axes, body } = generator.formula[id].clone() else {
+            continue;
+        };
+        if lane.is_none_or(|lane| !generator.formula.depends(id, lane))
+            && let (Some(along), _) = generator.best_reduction_lane(&axes, body)
+        {
+            let body = with_packed_constants(generator, body, along);
+            let formula = &mut generator.formula;
+            let packed = formula.add(Expr::Reduce { monoid, axes, body }, formula.dtype(id));
+            if packed != id {
+                root = formula.replace(root, id, packed);
+            }
+        }
+    }
+    root
+}
+
+/// Makes constants contiguous along `lane`, and unrolls small windows.
 pub(super) fn for_lane(generator: &mut Generator, root: Id, lane: &Symbol) -> Id {
     let root = with_packed_constants(generator, root, lane);
     generator.formula.rewrite(root, &mut |formula, id, expr| {
