@@ -172,3 +172,51 @@ fn attention_is_one_kernel() {
         "#]],
     );
 }
+
+/// Elements of each row of `x`, whose positions are checked first.
+const CHECKED_GATHER: &str = r#"v0: f32[n, m] = input x
+    v1: i64[n, k] = input positions
+    v2: i64[1, 1] = dims [m]
+    v3: i64[n, k] = broadcast v2
+    v4 = less v1, v3
+    v5 = reduce v4, min, [0, 1]
+    v6: bool[] = reshape v5
+    check v6, "pick: out of range"
+    v7: i64[n] = iota
+    v8: i64[n, 1] = reshape v7
+    v9: i64[n, k] = broadcast v8
+    v10 = gather v0, v9, v1, 0
+    output v10"#;
+
+#[test]
+fn a_gather_of_elements_checks_its_own_indices() {
+    let graph = crate::parse(CHECKED_GATHER);
+    let target = tensorlift::Target::baseline(tensorlift::Cpu::X86V4);
+    let program = tensorlift_passes::plan(&graph, &target).unwrap();
+    assert!(program.kernels.iter().all(|kernel| kernel.name == "map"));
+
+    let model = tensorlift::compile(&graph, &Default::default()).unwrap();
+    let run = |[n, m, k]: [usize; 3], bad: Option<(usize, i64)>| {
+        let mut positions = vec![0_i64; n * k];
+        bad.inspect(|&(at, position)| positions[at] = position);
+        let x = tensorlift::Array::new(&[n, m], vec![1.0_f32; n * m]).unwrap();
+        let positions = tensorlift::Array::new(&[n, k], positions).unwrap();
+        let outputs = model
+            .session()
+            .unwrap()
+            .run(&[(&x).into(), (&positions).into()]);
+        outputs.map(drop).map_err(|error| error.to_string())
+    };
+    let is_refused =
+        |outcome: Result<(), String>| outcome.unwrap_err().contains("pick: out of range");
+    for [n, k] in [[1, 1], [40, 3], [3, 37], [300, 1000]] {
+        assert_eq!(run([n, 5, k], Some((0, 4))), Ok(()));
+        for at in [0, n * k / 2, n * k - 1] {
+            for position in [5, 1 << 32, i64::MAX] {
+                assert!(is_refused(run([n, 5, k], Some((at, position)))));
+            }
+        }
+        assert!(is_refused(run([n, 0, k], None)));
+    }
+    assert_eq!(run([3, 0, 0], None), Ok(()));
+}

@@ -54,6 +54,11 @@ pub enum Expr {
         at: Position,
         value: Id,
     },
+    /// Its operand, a `bool`. Where that is false, it clears the one in `buffer`.
+    Veto {
+        buffer: usize,
+        holds: Id,
+    },
     /// The second operand, computed after the first.
     Then(Id, Id),
     /// Its operand, which is known to be NaN or at most zero.
@@ -122,6 +127,7 @@ impl Expr {
             Expr::Map(_, operands) => operands.clone(),
             Expr::NotPositive(body)
             | Expr::Reduce { body, .. }
+            | Expr::Veto { holds: body, .. }
             | Expr::Write { value: body, .. } => smallvec![*body],
             Expr::Then(a, b)
             | Expr::Contract {
@@ -144,6 +150,7 @@ impl Expr {
             Expr::Map(_, operands) => operands.iter_mut().collect(),
             Expr::NotPositive(body)
             | Expr::Reduce { body, .. }
+            | Expr::Veto { holds: body, .. }
             | Expr::Write { value: body, .. } => smallvec![body],
             Expr::Then(a, b)
             | Expr::Contract {

@@ -70,6 +70,12 @@ pub enum Action {
         valid: Id,
         combine: Option<Monoid>,
     },
+    /// Writes, and clears the `bool` in the buffer `verdict` unless `holds` is true for every element.
+    /// It does nothing if it would look up a position on an empty axis.
+    Checked {
+        holds: Id,
+        verdict: usize,
+    },
     /// Writes the running fold along `axis`.
     Scan {
         axis: Symbol,
@@ -146,6 +152,9 @@ pub fn schedule(
         action,
     };
     let name = variants::generate(&mut generator, &job, generate);
+    if matches!(kernel.action, Action::Checked { .. }) {
+        generator.skip_if_empty(&kernel.looked_up());
+    }
     generator.finish(name, work)
 }
 

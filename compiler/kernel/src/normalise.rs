@@ -9,6 +9,16 @@ use crate::{Action, Expr, Id, Kernel, extent};
 const MOST_SPLITS: usize = 16;
 
 pub(crate) fn normalise(mut kernel: Kernel) -> Kernel {
+    if let Action::Checked {
+        holds,
+        verdict: buffer,
+    } = kernel.action
+    {
+        let (formula, value) = (&mut kernel.formula, kernel.store.value);
+        let veto = formula.add(Expr::Veto { buffer, holds }, DType::Bool);
+        kernel.store.value = formula.add(Expr::Then(veto, value), formula.dtype(value));
+        kernel.action = Action::Write;
+    }
     for _ in 0..MOST_SPLITS {
         let Some((axis, inner)) = find_split(&kernel) else {
             break;
@@ -235,10 +245,17 @@ impl Kernel {
     /// The expressions that nothing else in it is computed from.
     pub fn roots(&self) -> Vec<Id> {
         let mut roots = self.store.operands();
-        if let Action::Scatter { valid, .. } = self.action {
-            roots.push(valid);
+        if let Action::Scatter { valid: id, .. } | Action::Checked { holds: id, .. } = self.action {
+            roots.push(id);
         }
         roots
+    }
+
+    /// The symbols that stand for the positions which it looks up.
+    pub fn looked_up(&self) -> Vec<Symbol> {
+        let positions = expressions(self).into_iter().filter_map(Expr::position);
+        let lookups = positions.flat_map(|at| &at.lookups);
+        lookups.map(|lookup| lookup.0.clone()).collect()
     }
 }
 

@@ -49,6 +49,15 @@ struct Variant {
     job: Job,
 }
 
+/// A variant that pays for the values of one size up to `bound`.
+struct Found {
+    variant: Variant,
+    choice: Choice,
+    bound: i64,
+    /// How many times as fast as the general schedule it is at best.
+    gain: f64,
+}
+
 /// Writes the code of one schedule, and returns its name.
 type Generate = fn(&mut Generator, &Job) -> &'static str;
 
@@ -118,17 +127,23 @@ fn find(generator: &mut Generator, job: &Job) -> Option<Vec<Variant>> {
         {
             let lowest = depth.lowest().max(LONG_SUM);
             let long = general.within(generator, depth, lowest, depth.highest().clone());
-            let (usual, least) = short
-                .as_ref()
-                .map_or((usual, 0.0), |found| (found.1, found.2));
-            let both = best_variant(generator, &long, usual, size, true);
-            found.extend(both.map(|(variant, _, gain)| (variant, gain.max(least))));
+            let is_new = |both: &Found| {
+                let same = |short: &Found| short.choice == both.choice && short.bound >= both.bound;
+                !short.as_ref().is_some_and(same)
+            };
+            let both = best_variant(generator, &long, usual, size, true).filter(is_new);
+            // It is the narrower case, so it must be tried first.
+            let least = short.as_ref().map_or(0.0, |short| short.gain);
+            found.extend(both.map(|both| Found {
+                gain: both.gain.max(least),
+                ..both
+            }));
         }
-        found.extend(short.map(|(variant, _, gain)| (variant, gain)));
+        found.extend(short);
     }
-    found.sort_by(|a, b| b.1.total_cmp(&a.1));
+    found.sort_by(|a, b| b.gain.total_cmp(&a.gain));
     let best = found.into_iter().take(MOST_VARIANTS);
-    Some(best.map(|(variant, _)| variant).collect())
+    Some(best.map(|found| found.variant).collect())
 }
 
 /// Whether a kernel with this expression keeps to one schedule. Attention has no other, and each
@@ -147,33 +162,37 @@ fn is_settled(generator: &Generator, id: Id) -> bool {
     }
 }
 
-/// `base` for short values of `size`, if that pays: its schedule, and how many times faster than
-/// the `general` one it is at best.
+/// `base` for short values of `size`, if another schedule than the `general` one pays there.
 fn best_variant(
     generator: &mut Generator,
     base: &Variant,
     general: Choice,
     size: &Symbol,
     can_grow: bool,
-) -> Option<(Variant, Choice, f64)> {
+) -> Option<Found> {
     let shortest = (generator.lanes as i64 / 4).max(2);
     let bounds = std::iter::successors(Some(shortest), |bound| Some(2 * bound))
         .skip_while(|&bound| bound < size.lowest())
         .take_while(|&bound| bound <= LONGEST && bound < size.highest().bounds().1);
-    let mut best: Option<(Variant, Choice, f64)> = None;
+    let mut best: Option<Found> = None;
     for bound in bounds {
         let variant = base.within(generator, size, size.lowest(), bound.into());
         let choices = variant.job.choices(generator);
         let usual = choices.iter().find(|choice| choice.0 == general);
         let usual = usual.map_or(f64::INFINITY, |choice| choice.1);
         let (choice, cycles) = cheapest(choices)?;
-        best = match best {
-            None if usual >= GAIN * cycles && (can_grow || usual - cycles >= SAVED_CYCLES) => {
-                Some((variant, choice, usual / cycles))
-            }
-            Some((_, first, gain)) if choice == first => Some((variant, first, gain)),
+        let pays = usual >= GAIN * cycles && (can_grow || usual - cycles >= SAVED_CYCLES);
+        let gain = match &best {
+            None if pays => usual / cycles,
+            Some(shorter) if shorter.choice == choice => shorter.gain,
             _ => break,
         };
+        best = Some(Found {
+            variant,
+            choice,
+            bound,
+            gain,
+        });
     }
     best
 }

@@ -3,8 +3,8 @@
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
 use tensorlift_loops::{Access, Cpu, Instruction, Register, Statement};
 
-use super::Generator;
 use super::integers::{index_dtype, split_varying};
+use super::{Generator, Streaming};
 use crate::Position;
 use crate::cost::SHORT_STRIDE;
 
@@ -198,7 +198,9 @@ impl Generator {
                 self.mask_for(buffer, access),
             )
         };
-        self.fetch_ahead(buffer, &offset, &spread, dtype);
+        if self.streaming == Streaming::Rows {
+            self.fetch_ahead(buffer, &offset, &spread, dtype);
+        }
         let address = self.address(&bytes);
         self.push(Statement::Store {
             value,

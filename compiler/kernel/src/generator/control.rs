@@ -3,7 +3,7 @@
 use tensorlift_graph::{Dim, Symbol, unflatten_index};
 use tensorlift_loops::{Instruction, IntegerOp, Kind, Register, Statement};
 
-use super::{Block, Chunk, Generator};
+use super::{Block, Chunk, Generator, is_at_most};
 use crate::extent;
 
 /// The part `start..start + length` of an axis.
@@ -301,7 +301,7 @@ impl Generator {
         vectors: usize,
         body: &mut dyn FnMut(&mut Self),
     ) {
-        if span.length.as_constant().is_some() {
+        if extent(&span.axis).as_constant().is_some() {
             return self.each_chunk(span, vectors, body);
         }
         let width = vectors * self.lanes;
@@ -310,7 +310,10 @@ impl Generator {
             body(this);
         };
         let rest = self.whole_pieces(span, width, |this, piece| run(this, &piece, width));
-        let mut sizes = vec![0, self.lanes, width];
+        let most = rest.length.bounds().1.clamp(1, width as i64) as usize;
+        let sizes = [0, self.lanes, width / 2, width]
+            .map(|size| size.min(most).next_multiple_of(self.lanes));
+        let mut sizes = sizes.to_vec();
         sizes.dedup();
         self.with_size(&rest.length, &sizes, &mut |this, size| {
             if size > 0 {
@@ -451,7 +454,7 @@ impl Generator {
                     * if holds {
                         condition.clone()
                     } else {
-                        -condition + 1
+                        is_at_most(condition, &Dim::ZERO)
                     };
             workspace_bytes = workspace_bytes.maximum(&this.workspace_bytes);
         });

@@ -23,7 +23,7 @@ const SHORT_ROW: usize = 4 * STREAM_DISTANCE;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Streaming {
     Nothing,
-    /// Those whose rows follow each other without a gap.
+    /// The loads whose rows follow each other without a gap.
     Runs,
     /// All, as there is no loop but those over rows and along them.
     Rows,
@@ -105,6 +105,15 @@ impl Generator {
         let bytes = self.element_address(buffer, &ahead, dtype);
         self.prefetch(&bytes, self.width() * density * dtype.size(), Locality::L1);
         Some(())
+    }
+
+    pub(super) fn fetch_destination(&mut self) {
+        if let Some((buffer, offset, dtype)) = self.destination.clone()
+            && offset.symbols().iter().all(|symbol| self.is_bound(symbol))
+        {
+            let bytes = self.element_address(buffer, &offset, dtype);
+            self.prefetch(&bytes, self.width() * dtype.size(), Locality::L2);
+        }
     }
 
     /// Fetches `length` bytes.

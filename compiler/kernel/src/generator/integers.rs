@@ -26,27 +26,17 @@ impl Generator {
         }
     }
 
-    /// Addresses that lie a symbolic stride apart are found from the first of them. Otherwise every
-    /// loop around them would keep a partial sum for each.
+    /// What sizes alone add to an address comes last. Otherwise each loop would keep a partial sum
+    /// for each of several addresses that lie a symbolic distance apart.
     fn base(&mut self, bytes: &Dim) -> Register {
         let is_local = |atom: &Atom| atom.any_symbol(&mut |symbol| symbol.id() >= FIRST_LOCAL);
-        let terms = bytes.terms().iter();
-        let moving = Dim::from_terms(
-            terms
-                .filter(|term| term.factors.iter().any(is_local))
-                .cloned(),
-        );
-        let depth = self.depth_of(bytes);
-        let block = &mut self.blocks[depth];
-        let first = block
-            .addresses
-            .entry(moving)
-            .or_insert_with(|| bytes.clone())
-            .clone();
-        if first == *bytes || depth == 0 || block.integers.contains_key(bytes) {
+        let moves = |term: &&Term| term.factors.iter().any(is_local);
+        let moving = Dim::from_terms(bytes.terms().iter().filter(moves).cloned());
+        let (depth, still) = (self.depth_of(bytes), bytes - &moving);
+        if still.as_constant().is_some() || self.blocks[depth].integers.contains_key(bytes) {
             return self.evaluate(bytes);
         }
-        let register = self.arithmetic(depth, IntegerOp::Add, [bytes - &first, first]);
+        let register = self.arithmetic(depth, IntegerOp::Add, [still, moving]);
         self.blocks[depth].integers.insert(bytes.clone(), register);
         register
     }

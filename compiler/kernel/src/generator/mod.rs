@@ -49,6 +49,8 @@ pub(crate) struct Generator {
     /// How many rows are folded side by side, each with that many times fewer vectors at once.
     pub rows_together: usize,
     pub streaming: Streaming,
+    /// Where a long row's results will go. Its costly loop fetches that, so the last need not wait.
+    pub destination: Option<(usize, Dim, DType)>,
     /// Whether the model has more weights than the caches keep from one call to the next.
     pub cold_weights: bool,
     /// Which taps of the kernel's convolution meet only zeros.
@@ -59,8 +61,6 @@ pub(crate) struct Generator {
 struct Block {
     statements: Vec<Statement>,
     integers: FxHashMap<Dim, Register>,
-    /// For the part of an address that pointers and counters make, the first address that had it.
-    addresses: FxHashMap<Dim, Dim>,
     /// By how many lanes are chosen, and of how many.
     masks: FxHashMap<(Dim, usize), Register>,
 }
@@ -113,6 +113,7 @@ impl Generator {
             stashes: FxHashMap::default(),
             neighbours: FxHashMap::default(),
             rows_together: 1,
+            destination: None,
             streaming: Streaming::Nothing,
             cold_weights: false,
             skippable: Vec::new(),

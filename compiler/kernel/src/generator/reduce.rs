@@ -301,7 +301,7 @@ impl Generator {
     }
 
     /// `chosen` in the lanes that the present chunk uses, and `otherwise` in the rest.
-    fn in_used_lanes(&mut self, chosen: Register, otherwise: Register) -> Register {
+    pub(super) fn in_used_lanes(&mut self, chosen: Register, otherwise: Register) -> Register {
         self.mask().map_or(chosen, |mask| {
             self.define(
                 self.kind(chosen),
@@ -410,6 +410,7 @@ impl Generator {
         }) = self.stashes.get(&id)
         {
             self.store(*buffer, &Dim::from(axis).into(), value);
+            self.fetch_destination();
         }
     }
 

@@ -9,6 +9,9 @@ use super::Generator;
 use crate::cost::SHORT_STRIDE;
 use crate::{Expr, Id, Position};
 
+/// The lanes of 128 bits, within which shuffles are cheapest.
+const QUAD: usize = 4;
+
 impl Generator {
     /// The values of `ids`, if they load neighbouring elements and this way is the cheaper one.
     /// Only the first `wanted` of them are read, and the others hold anything.
@@ -45,13 +48,14 @@ impl Generator {
             let bytes = self.element_address(buffer, &at.value.with(&chunk.axis, &lane), dtype);
             *loaded = Some(self.load_at(&bytes, dtype, lanes, mask));
         }
-        // The rounds may come in any order. This one keeps the fewest vectors in use.
-        let mut bits: Vec<usize> = (0..lanes.ilog2()).map(|power| 1 << power).collect();
+        // Within quads of lanes, and among them. This order keeps the fewest vectors in use.
+        let mut levels = [(1, QUAD), (QUAD, lanes / QUAD)];
         if ids.len() < present {
-            bits.reverse();
+            levels.reverse();
         }
-        bits.into_iter()
-            .for_each(|bit| self.swap_bit(&mut rows, bit));
+        for (unit, count) in levels {
+            self.transpose_units(&mut rows, unit, count);
+        }
         rows.into_iter().take(ids.len()).collect()
     }
 
@@ -148,21 +152,29 @@ impl Generator {
         });
     }
 
-    /// Swaps one bit of the row's number with the same bit of the lane's. Absent rows may hold anything.
-    fn swap_bit(&mut self, rows: &mut [Option<Register>], bit: usize) {
-        let lanes = self.lanes;
-        for low in (0..lanes).filter(|row| row & bit == 0) {
-            let (Some(first), second) = (rows[low], rows[low | bit]) else {
-                continue;
-            };
-            for side in [0, bit]
-                .into_iter()
-                .filter(|&side| side != 0 || second.is_some())
-            {
-                let pick = |lane| (lane & !bit | side) + if lane & bit == 0 { 0 } else { lanes };
-                let pair = [first, second.unwrap_or(first)];
-                rows[low | side] = Some(self.shuffle(&pair, (0..lanes).map(pick)));
+    /// Transposes squares of `count` by `count` runs of `unit` lanes, where `count` is 1, 2 or 4.
+    /// Each shuffle takes its first half from one vector and its second from the other, which one
+    /// instruction does without a pattern from memory. Absent rows may hold anything.
+    fn transpose_units(&mut self, rows: &mut [Option<Register>], unit: usize, count: usize) {
+        let (lanes, half) = (self.lanes, count / 2);
+        // The first round parts the halves of a square's row, and the second the even from the odd.
+        for (bit, step, second_start) in [(unit, 1, half), (2 * unit, 2, 1)].into_iter().take(half)
+        {
+            for low in (0..lanes).filter(|row| row & bit == 0) {
+                let Some(first) = rows[low] else { continue };
+                let pair = [first, rows[low | bit].unwrap_or(first)];
+                for (row, start) in [(low, 0), (low | bit, second_start)] {
+                    let pick = |lane: usize| {
+                        let place = lane / unit % count;
+                        let source = start + place % half * step;
+                        lane - place * unit + source * unit + place / half * lanes
+                    };
+                    rows[row] = Some(self.shuffle(&pair, (0..lanes).map(pick)));
+                }
             }
+        }
+        for row in (0..lanes).filter(|row| count == 4 && row / unit % count == 1) {
+            rows.swap(row, row + unit);
         }
     }
 }

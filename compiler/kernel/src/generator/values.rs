@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use tensorlift_graph::{Dim, Symbol, unflatten_index};
-use tensorlift_loops::{Instruction, Register};
+use tensorlift_graph::{DType, Dim, Scalar, Symbol, unflatten_index};
+use tensorlift_loops::{Instruction, Kind, Register};
 
 use super::{Generator, Span};
+use crate::formula::FIRST_LOCAL;
 use crate::{Expr, Id, extent};
 
 impl Generator {
@@ -92,6 +93,11 @@ impl Generator {
                 self.store(buffer, &at, value);
                 value
             }
+            Expr::Veto { buffer, holds } => {
+                let holds = self.value(holds);
+                self.veto(buffer, holds);
+                holds
+            }
             Expr::Then(first, second) => {
                 self.value(first);
                 self.value(second)
@@ -108,9 +114,31 @@ impl Generator {
         value
     }
 
+    /// Threads may do this at once, as they all store the same byte.
+    fn veto(&mut self, buffer: usize, holds: Register) {
+        let (fails, no) = (
+            self.map(Scalar::Not, &[holds]),
+            self.number(0.0, DType::Bool, self.lanes),
+        );
+        let fails = self.widen(fails, self.width());
+        let fails = self.in_used_lanes(fails, no);
+        let any = self.define(Kind::Integer, Instruction::Any(fails));
+        self.branch(any, &mut |this, any| {
+            if any {
+                let no = this.number(0.0, DType::Bool, this.lanes);
+                this.store(buffer, &Dim::ZERO.into(), no);
+            }
+        });
+    }
+
     pub fn not_positive(&mut self, value: Register) -> Register {
         let (min, max) = (f64::NEG_INFINITY.to_bits(), 0f64.to_bits());
         self.define(self.kind(value), Instruction::Bounded { value, min, max })
+    }
+
+    /// Whether `symbol` has a value here.
+    pub(super) fn is_bound(&self, symbol: &Symbol) -> bool {
+        symbol.id() < FIRST_LOCAL || self.scope.axes.iter().any(|bound| bound.0 == *symbol)
     }
 
     /// Whether `id` needs no axis beyond those bound now.

@@ -15,6 +15,9 @@ use crate::{Action, Expr, Id, Store, extent};
 /// From this many cycles on, the processor no longer overlaps one step of a loop with the next.
 const LONG_CHAIN_CYCLES: f64 = 24.0;
 
+/// Up to this many cycles, a vector's work costs less than the loop around it.
+const LIGHT_CYCLES: f64 = 2.0;
+
 /// Loops that store an expression. Other schedules use them too, to pack and unpack their tiles.
 pub(crate) struct Nest {
     store: Store,
@@ -129,10 +132,17 @@ impl Nest {
     }
 
     pub fn run(&self, generator: &mut Generator, spans: &[Span]) {
+        let Store { buffer, at, value } = &self.store;
+        let is_contiguous = |lane| at.value.slope(lane) == Some(Dim::ONE);
+        let overlaps = self.streaming == Streaming::Rows
+            && self.rows.is_none()
+            && self.lane.as_ref().is_some_and(is_contiguous);
         generator.streaming = self.streaming;
+        generator.destination =
+            overlaps.then(|| (*buffer, at.value.clone(), generator.formula.dtype(*value)));
         generator
             .scoped(|generator| self.descend(generator, spans, std::slice::from_ref(&self.store)));
-        generator.streaming = Streaming::Nothing;
+        (generator.streaming, generator.destination) = (Streaming::Nothing, None);
     }
 
     fn descend(&self, generator: &mut Generator, spans: &[Span], stores: &[Store]) {
@@ -208,7 +218,7 @@ impl Nest {
                     _ => span.clone(),
                 };
                 let mut body = |generator: &mut Generator| self.descend(generator, inner, stores);
-                if self.waits_across_rows(generator) {
+                if self.has_wide_tail(generator) {
                     generator.each_wide_chunk(span, self.vectors, &mut body);
                 } else {
                     generator.each_chunk(span, self.vectors, &mut body);
@@ -221,14 +231,24 @@ impl Nest {
         }
     }
 
-    /// Whether each step along the lanes is one light loop down the rows, in which a vector waits
-    /// for the one before, and masks cost nothing.
-    fn waits_across_rows(&self, generator: &Generator) -> bool {
-        let formula = &generator.formula;
-        let lanewise = |lane| formula.depends(self.store.value, lane);
+    /// Whether the end of a row of unknown length is better done in one masked step than a vector at a
+    /// time. That is so if masks cost nothing and the work is light, be it a loop down the rows.
+    fn has_wide_tail(&self, generator: &Generator) -> bool {
+        let (formula, root) = (&generator.formula, self.store.value);
+        let lanewise = |lane| formula.depends(root, lane);
+        let step = match formula[root] {
+            Expr::Reduce { body, .. } if self.lane.as_ref().is_some_and(lanewise) => body,
+            _ => root,
+        };
+        // The workspace is read and written without masks, and has room for one more vector only.
+        let is_plain = |id: Id| match formula[id] {
+            Expr::Load { buffer, .. } => !generator.is_local(buffer),
+            ref other => !other.is_fold(),
+        };
         generator.target.cpu == Cpu::X86V4
-            && matches!(formula[self.store.value], Expr::Reduce { body, .. } if formula.arithmetic_cycles(body) <= 2.0)
-            && self.lane.as_ref().is_some_and(lanewise)
+            && self.action == Action::Write
+            && formula.arithmetic_cycles(step) <= LIGHT_CYCLES
+            && formula.reach(&[step]).into_iter().all(is_plain)
             && !generator.is_local(self.store.buffer)
     }
 

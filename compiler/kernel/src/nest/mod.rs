@@ -211,7 +211,7 @@ fn all_lanes<'a>(
     action: &Action,
 ) -> Vec<(Option<&'a Symbol>, f64)> {
     let turned = Turned::find(generator, store.value, axes).filter(|_| *action == Action::Write);
-    let turned = turned.map(|turned| turned.likeness(generator, store));
+    let turned = turned.map(|turned| turned.likeness(generator, store, axes));
     let generator = &*generator;
     let allowed = |axis: &&Symbol| match action {
         // Lanes must not collide, and are written or dropped together.
@@ -219,11 +219,7 @@ fn all_lanes<'a>(
             store.at.value.mentions(axis) && !generator.formula.depends(*valid, axis)
         }
         Action::Scan { axis: scanned, .. } => scanned != *axis,
-        Action::Write
-        | Action::Sort { .. }
-        | Action::Clip { .. }
-        | Action::Skip(_)
-        | Action::Recur => true,
+        _ => true,
     };
     let cycles = |lane: Option<&Symbol>| {
         let (store, copying) = match &turned {

@@ -68,9 +68,24 @@ impl Turned {
     }
 
     /// A store that costs as much as `store` would with the copy, and the cycles of copying.
-    pub fn likeness(&self, generator: &mut Generator, store: &Store) -> (Store, f64) {
+    pub fn likeness(
+        &self,
+        generator: &mut Generator,
+        store: &Store,
+        axes: &[Symbol],
+    ) -> (Store, f64) {
         let elements = estimate(&volume([&self.column, &self.depth]));
-        (self.reading(generator, store, store.buffer), 2.0 * elements)
+        // Where the choice matters, a symbolic number of rows is far above its likely value.
+        let rows = volume(axes.iter().filter(|&axis| *axis != self.column));
+        let each = if rows.bounds().1 > i64::from(u16::MAX) {
+            0.25
+        } else {
+            2.0
+        };
+        (
+            self.reading(generator, store, store.buffer),
+            each * elements,
+        )
     }
 
     /// Makes room for the copy. Gives its buffer, and `store` reading from it.

@@ -166,6 +166,32 @@ impl<'a> Inliner<'a> {
         )
     }
 
+    /// The kernel for `root` that also clears `verdict` unless all of `condition`, which has the same
+    /// shape, is true. There is one if it looks elements up and the two read something in common.
+    pub fn checked_kernel(
+        mut self,
+        root: Value,
+        location: &Location,
+        condition: Value,
+        verdict: usize,
+    ) -> Option<Fused> {
+        let index = self.iterate(self.analysis.graph.shape(root));
+        let (holds, value) = (self.value(condition, &index), self.compute(root, &index));
+        let formula = &self.formula;
+        let [tested, used] = [holds, value].map(|id| formula.reach(&[id]));
+        let is_shared = |id: &Id| matches!(formula[*id], Expr::Load { .. }) && used.contains(id);
+        let folds = tested.iter().chain(&used).any(|&id| formula[id].is_fold());
+        (tested.iter().any(is_shared) && !folds).then_some(())?;
+        let (at, verdict) = (location.offset(&index).into(), self.buffer(verdict, false));
+        let fused = self.finish(
+            location.buffer,
+            at,
+            value,
+            Action::Checked { holds, verdict },
+        );
+        (!fused.kernel.looked_up().is_empty()).then_some(fused)
+    }
+
     /// The kernel that writes a scatter's updates over its data, which is at `location` already.
     pub fn scatter(
         mut self,

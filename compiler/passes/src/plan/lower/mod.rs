@@ -1,5 +1,6 @@
 //! Orders an entry point's kernels, and gives each stored value a buffer.
 
+mod checks;
 mod control;
 mod placement;
 mod state;
@@ -171,12 +172,14 @@ impl<'a> Lowering<'a> {
     /// Lowers a region's nodes. Values that are wanted at `sinks` are computed there if they can be.
     fn nodes(&mut self, region: &Region, sinks: &[(Value, Location)]) {
         self.locate(region, sinks);
-        for &value in region
-            .nodes
-            .iter()
-            .filter(|&&value| self.analysis.fusion.is_stored(value))
-        {
-            self.node(value);
+        let is_stored = |value: &Value| self.analysis.fusion.is_stored(*value);
+        let stored: Vec<Value> = region.nodes.iter().copied().filter(is_stored).collect();
+        let mut rest = &stored[..];
+        while let [value, later @ ..] = rest {
+            rest = self.checked_gather(rest).unwrap_or_else(|| {
+                self.node(*value);
+                later
+            });
         }
     }
 
