@@ -38,7 +38,7 @@ def prepare_paths(folder: Path, options: argparse.Namespace) -> dict[str, Callab
         arguments += [f"--input={name}={folder / name}.npy"]
 
     def hosted(program: Path) -> float:
-        line = [program, library, str(options.seconds)]
+        line = [str(program), str(library), str(options.seconds)]
         reply = subprocess.run(line, input=encode(folder), capture_output=True, check=True)
         check_outputs(decode(reply.stdout, folder), folder)
         return float(reply.stderr.split()[0])

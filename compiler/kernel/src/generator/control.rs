@@ -3,7 +3,7 @@
 use tensorlift_graph::{Dim, Symbol, unflatten_index};
 use tensorlift_loops::{Instruction, IntegerOp, Kind, Register, Statement};
 
-use super::{Block, Chunk, Generator, is_at_most};
+use super::{Block, Chunk, Generator};
 use crate::extent;
 
 /// The part `start..start + length` of an axis.
@@ -186,7 +186,7 @@ impl Generator {
             .map_or(self.lanes, |chunk| chunk.width)
     }
 
-    fn count(
+    pub(super) fn count(
         &mut self,
         start: Register,
         end: Register,
@@ -322,74 +322,6 @@ impl Generator {
         });
     }
 
-    /// Opens the loop over the kernel's tasks, one for each index of `shape`.
-    pub fn each_task(&mut self, shape: &[Dim], body: impl FnOnce(&mut Self, Vec<Dim>)) {
-        self.tasks = shape.iter().product();
-        if self.tasks == 1 {
-            return self.scoped(|this| body(this, vec![Dim::ZERO; shape.len()]));
-        }
-        let [start, end] = [Instruction::FirstTask, Instruction::EndTask]
-            .map(|bound| self.define(Kind::Integer, bound));
-        let first = self.name(start, self.tasks.clone());
-        self.count(start, end, &self.tasks.clone(), |this, task| {
-            this.tasks_done = &task - first;
-            let index = unflatten_index(&task, shape);
-            let index = index
-                .iter()
-                .zip(shape)
-                .map(|(position, extent)| this.opaque(position, extent))
-                .collect();
-            body(this, index);
-        });
-    }
-
-    /// The same, with one task for each index of `axes`, which are bound to it.
-    pub fn each_task_of(&mut self, axes: &[&Symbol], body: impl FnOnce(&mut Self)) {
-        let shape: Vec<Dim> = axes.iter().map(|axis| extent(axis)).collect();
-        self.each_task(&shape, |this, task| {
-            axes.iter()
-                .zip(&task)
-                .for_each(|(axis, position)| this.bind(axis, position));
-            body(this);
-        });
-    }
-
-    /// Runs `prepare` unless the task before, which differs only in its last index, has just run it.
-    pub fn unless_prepared(&mut self, last_index: &Dim, prepare: impl FnOnce(&mut Self)) {
-        let mut prepare = Some(prepare);
-        self.branch_less(
-            &last_index.minimum(&self.tasks_done),
-            &Dim::ONE,
-            &mut |this, needed| {
-                if let Some(prepare) = prepare.take_if(|_| needed) {
-                    prepare(this);
-                }
-            },
-        );
-    }
-
-    /// Opens one task for each index of `outer`, which are bound to it, and each block of `axis`.
-    pub fn each_block_task(
-        &mut self,
-        outer: &[Symbol],
-        axis: &Symbol,
-        size: usize,
-        body: impl FnOnce(&mut Self, Span),
-    ) {
-        let shape: Vec<Dim> = outer
-            .iter()
-            .map(extent)
-            .chain([extent(axis).ceil_div(size)])
-            .collect();
-        self.each_task(&shape, |this, task| {
-            outer
-                .iter()
-                .zip(&task)
-                .for_each(|(axis, position)| this.bind(axis, position));
-            body(this, Span::whole(axis).block(&task[outer.len()], size));
-        });
-    }
-
     /// Runs `body` on the start and length of pieces of `size` that cover `span`, and of one shorter piece.
     /// The span is all of its axis, or one of its blocks of a multiple of `size`.
     pub fn each_tile(
@@ -408,13 +340,6 @@ impl Generator {
             if count > 0 {
                 body(this, &rest.start, count);
             }
-        });
-    }
-
-    /// Sees to it that there is no task when one of `axes` is empty, as its addresses would be invalid.
-    pub fn skip_if_empty(&mut self, axes: &[Symbol]) {
-        self.tasks = axes.iter().fold(self.tasks.clone(), |tasks, axis| {
-            tasks * extent(axis).minimum(1)
         });
     }
 
@@ -437,45 +362,6 @@ impl Generator {
         let less = Instruction::Arithmetic(IntegerOp::Less, self.evaluate(&a), self.evaluate(&b));
         let condition = self.define(Kind::Integer, less);
         self.branch(condition, body);
-    }
-
-    /// Opens two whole schedules, each with its own tasks and workspace. `condition`, which is 1 or
-    /// 0 and depends on sizes alone, says which of them runs.
-    pub fn either(&mut self, condition: &Dim, body: &mut dyn FnMut(&mut Self, bool)) {
-        let before = self.workspace_bytes.clone();
-        let (mut tasks, mut workspace_bytes) = (Dim::ZERO, before.clone());
-        self.branch_less(&Dim::ZERO, condition, &mut |this, holds| {
-            (this.tasks, this.tasks_done, this.workspace_bytes) =
-                (Dim::ONE, Dim::ZERO, before.clone());
-            this.stashes.clear();
-            body(this, holds);
-            tasks = &tasks
-                + &this.tasks
-                    * if holds {
-                        condition.clone()
-                    } else {
-                        is_at_most(condition, &Dim::ZERO)
-                    };
-            workspace_bytes = workspace_bytes.maximum(&this.workspace_bytes);
-        });
-        (self.tasks, self.workspace_bytes) = (tasks, workspace_bytes);
-    }
-
-    /// Opens a whole schedule in which the second of each pair stands for the first, a size that is
-    /// within its tighter bounds here.
-    pub fn with_bounded(&mut self, pairs: &[(Symbol, Symbol)], body: impl FnOnce(&mut Self)) {
-        for (size, bounded) in pairs {
-            let register = self.evaluate(&size.into());
-            self.symbols
-                .insert(bounded.clone(), (register, self.depth()));
-        }
-        body(self);
-        for (size, bounded) in pairs {
-            // Clamped, the size keeps this schedule's needs small where it does not run.
-            let clamped = Dim::from(size).minimum(bounded.highest());
-            self.tasks = self.tasks.with(bounded, &clamped);
-            self.workspace_bytes = self.workspace_bytes.with(bounded, &clamped);
-        }
     }
 
     /// Runs `body` with the first of the ascending `sizes` that is at least `needed`, or with the last.

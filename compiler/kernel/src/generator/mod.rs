@@ -6,6 +6,7 @@ mod control;
 mod fetch;
 mod integers;
 mod reduce;
+mod tasks;
 mod transpose;
 mod values;
 

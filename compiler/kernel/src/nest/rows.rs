@@ -25,6 +25,9 @@ const MOST_EXPRESSIONS: usize = 48;
 /// The cycles of a fold of the lanes that pass unseen beside other rows' folds.
 const OVERLAPPED_CYCLES: f64 = 4.0;
 
+/// Writes some stores in loops over some spans.
+type Finish<'a> = dyn Fn(&mut Generator, &[Span], &[Store]) + 'a;
+
 /// The innermost axes outside the reductions, outermost first, each with how many rows go together.
 pub(super) struct Rows(pub Vec<(Symbol, usize)>);
 
@@ -110,7 +113,7 @@ impl Rows {
         spans: &[Span],
         stores: &[Store],
         lane: Option<&Symbol>,
-        finish: &dyn Fn(&mut Generator, &[Span], &[Store]),
+        finish: &Finish<'_>,
     ) {
         let Some(most) = spans.first().and_then(|span| self.copies(&span.axis)) else {
             // The rows left over sum in the same order, so that equal rows give equal results.

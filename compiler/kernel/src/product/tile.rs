@@ -134,7 +134,7 @@ impl Tile<'_> {
                 generator.assign(sum, new);
             }
         };
-        let guard = generator.hoisting_guard(&[right], &self.depth);
+        let guard = generator.hoisting_guard(&[right], self.depth);
         let sum_terms = |generator: &mut Generator| match self.depth.split_last() {
             None => generator.scoped(step),
             Some((inner, outer)) => each_hoisting(generator, outer, right, &mut |generator| {
