@@ -9,7 +9,7 @@ mod scatter;
 mod staged;
 mod turned;
 
-use tensorlift_graph::{Dim, Symbol};
+use tensorlift_graph::{Dim, Scalar, Symbol};
 
 pub(crate) use self::loops::Nest;
 pub(crate) use self::prepare::{sum_of_products, with_packed_constants};
@@ -192,6 +192,17 @@ fn reductions(generator: &Generator, root: Id) -> Vec<Id> {
         .into_iter()
         .filter(|&id| matches!(formula[id], Expr::Reduce { .. }))
         .collect()
+}
+
+/// The one reduction of `root`, its axes and its factors, if it folds products.
+fn only_product(generator: &Generator, root: Id) -> Option<(Id, &[Symbol], &[Id])> {
+    if let [sum] = reductions(generator, root)[..]
+        && let Expr::Reduce { axes, body, .. } = &generator.formula[sum]
+        && let Expr::Map(Scalar::Mul, factors) = &generator.formula[*body]
+    {
+        return Some((sum, axes, factors));
+    }
+    None
 }
 
 /// The axis to put in the lanes, and the cycles that the kernel then takes.

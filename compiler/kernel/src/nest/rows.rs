@@ -4,10 +4,10 @@
 //! is a single stream from memory. Several rows overlap both. A product whose factors both run
 //! along the sum takes a few rows of each, which then share their loads.
 
-use tensorlift_graph::{Dim, Scalar, Symbol};
+use tensorlift_graph::{Dim, Symbol};
 
 use super::loops::shift;
-use super::reductions;
+use super::{only_product, reductions};
 use crate::cost::cheapest;
 use crate::generator::{Generator, Span, is_at_most};
 use crate::{Expr, Id, Store, estimate, extent};
@@ -60,18 +60,8 @@ impl Rows {
     /// cycles that sharing their loads saves.
     pub fn of_factors(generator: &Generator, root: Id, axes: &[Symbol]) -> Option<(Rows, f64)> {
         let formula = &generator.formula;
-        let [sum] = reductions(generator, root)[..] else {
-            return None;
-        };
-        let Expr::Reduce {
-            axes: depth, body, ..
-        } = &formula[sum]
-        else {
-            return None;
-        };
-        let Expr::Map(Scalar::Mul, factors) = &formula[*body] else {
-            return None;
-        };
+        let (sum, depth, factors) = only_product(generator, root)?;
+        let body = &formula[sum].operands()[0];
         let suits = formula.dtype(sum).is_float()
             && axes.iter().all(|axis| formula.depends(sum, axis))
             && formula.reach(&[root]).len() <= MOST_EXPRESSIONS / 2;

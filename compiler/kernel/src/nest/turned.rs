@@ -2,9 +2,9 @@
 //!
 //! A few columns would leave most lanes of a register tile empty.
 
-use tensorlift_graph::{Dim, Scalar, Symbol};
+use tensorlift_graph::{Dim, Symbol};
 
-use super::{Nest, reductions};
+use super::{Nest, only_product};
 use crate::cost::volume;
 use crate::generator::{Generator, Span};
 use crate::{Expr, Id, Store, estimate, extent};
@@ -18,16 +18,7 @@ pub(super) struct Turned {
 impl Turned {
     pub fn find(generator: &Generator, root: Id, axes: &[Symbol]) -> Option<Turned> {
         let formula = &generator.formula;
-        let [sum] = reductions(generator, root)[..] else {
-            return None;
-        };
-        let Expr::Reduce {
-            axes: depth, body, ..
-        } = &formula[sum]
-        else {
-            return None;
-        };
-        let (Expr::Map(Scalar::Mul, factors), [depth]) = (&formula[*body], &depth[..]) else {
+        let (_, [depth], factors) = only_product(generator, root)? else {
             return None;
         };
         let runs_along = |id: Id| match &formula[id] {
