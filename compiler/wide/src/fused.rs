@@ -15,7 +15,7 @@ pub fn choose_forms(program: &mut Program, liveness: &Liveness) {
         }
         for instruction in block.instructions.iter_mut().rev() {
             choose_form(instruction, |name| {
-                used_later_in[name.vreg()] != index && !liveness.live_out[index].contains_key(&name)
+                used_later_in[name.vreg()] != index && !liveness.live_out[index].contains(name)
             });
             instruction.operands(|operand| used_later_in[operand.vreg().vreg()] = index);
         }

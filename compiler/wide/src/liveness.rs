@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use regalloc2::{OperandKind, VReg};
-use rustc_hash::FxHashMap;
 
 use crate::machine::Program;
 
@@ -12,7 +11,29 @@ use crate::machine::Program;
 pub const LOOP_EXIT: u64 = 1 << 32;
 
 /// The number of instructions to each live register's next use.
-pub type Distances = FxHashMap<VReg, u64>;
+#[derive(Clone, Default)]
+pub struct Distances(Vec<(VReg, u64)>);
+
+impl Distances {
+    /// In the order of the registers.
+    pub fn iter(&self) -> impl Iterator<Item = (VReg, u64)> {
+        self.0.iter().copied()
+    }
+
+    pub fn contains(&self, name: VReg) -> bool {
+        self.0.binary_search_by_key(&name, |entry| entry.0).is_ok()
+    }
+
+    /// Returns whether `distance` is the shortest so far. No earlier register may follow a later one.
+    fn shorten(&mut self, name: VReg, distance: u64) -> bool {
+        match self.0.last_mut().filter(|last| last.0 == name) {
+            Some(last) if last.1 <= distance => return false,
+            Some(last) => last.1 = distance,
+            None => self.0.push((name, distance)),
+        }
+        true
+    }
+}
 
 pub struct Liveness {
     /// Before each block, without its parameters.
@@ -44,33 +65,37 @@ impl Liveness {
 
         // Blocks follow their dominators, so a definition is met before its uses.
         let mut definitions = vec![(0, 0); program.register_count];
-        let mut pending = BinaryHeap::new();
+        let mut uses = Vec::new();
         for (index, block) in program.blocks.iter().enumerate() {
             block.visit_registers(|position, name, kind| match kind {
                 OperandKind::Def => definitions[name.vreg()] = (index, position),
                 OperandKind::Use if definitions[name.vreg()].0 != index => {
-                    pending.push(Reverse((position as u64, index, name)));
+                    uses.push((name, position as u64, index));
                 }
                 OperandKind::Use => {}
             });
         }
 
-        // Dijkstra's search, backward from every use at once.
+        // For each register in turn, Dijkstra's search, backward from all its uses at once.
         let mut live_in = vec![Distances::default(); count];
         let mut live_out = live_in.clone();
-        while let Some(Reverse((distance, block, name))) = pending.pop() {
-            if live_in[block].contains_key(&name) {
-                continue;
-            }
-            live_in[block].insert(name, distance);
-            for &source in &predecessors[block] {
-                let distance = distance + depths[source].saturating_sub(depths[block]) * LOOP_EXIT;
-                let known = live_out[source].entry(name).or_insert(u64::MAX);
-                if distance < *known {
-                    *known = distance;
-                    if definitions[name.vreg()].0 != source {
+        let mut pending = BinaryHeap::new();
+        uses.sort_unstable_by_key(|&(name, ..)| name);
+        for uses in uses.chunk_by(|a, b| a.0 == b.0) {
+            let name = uses[0].0;
+            pending.extend(uses.iter().map(|&(_, at, block)| Reverse((at, block))));
+            while let Some(Reverse((distance, block))) = pending.pop() {
+                if !live_in[block].shorten(name, distance) {
+                    continue;
+                }
+                for &source in &predecessors[block] {
+                    let exits = depths[source].saturating_sub(depths[block]);
+                    let distance = distance + exits * LOOP_EXIT;
+                    if live_out[source].shorten(name, distance)
+                        && definitions[name.vreg()].0 != source
+                    {
                         let length = program.blocks[source].instructions.len() as u64 + 1;
-                        pending.push(Reverse((distance + length, source, name)));
+                        pending.push(Reverse((distance + length, source)));
                     }
                 }
             }

@@ -82,7 +82,7 @@ impl Planner<'_> {
         let live_in = &self.liveness.live_in[block];
         let mut live: Vec<_> = live_in
             .iter()
-            .map(|(&value, &distance)| (distance, value))
+            .map(|(value, distance)| (distance, value))
             .collect();
         live.sort_unstable();
         let blocks = &self.program.blocks;
@@ -215,7 +215,7 @@ impl Planner<'_> {
     /// Passes from what the current block holds to what `target` expects.
     fn leave(&mut self, arguments: &[VReg], target: usize) {
         for held in self.held.clone() {
-            if self.liveness.live_in[target].contains_key(&held.value)
+            if self.liveness.live_in[target].contains(held.value)
                 && !self.unstored[target].contains(&held.value)
             {
                 self.store(held);

@@ -124,7 +124,7 @@ fn assign_slots(program: &mut Program, liveness: &Liveness, values: &[VReg]) -> 
                 ends[name.vreg()] = (index, position);
             }
         });
-        for name in liveness.live_out[index].keys() {
+        for (name, _) in liveness.live_out[index].iter() {
             ends[name.vreg()] = (index, usize::MAX);
         }
     }

@@ -45,7 +45,7 @@ pub fn analyse(program: &Program, liveness: &Liveness) -> Vec<BlockUses> {
     let mut all = Vec::with_capacity(program.blocks.len());
     for (index, block) in program.blocks.iter().enumerate() {
         let length = block.instructions.len();
-        for (&name, distance) in &liveness.live_out[index] {
+        for (name, distance) in liveness.live_out[index].iter() {
             walk.set(name, length as u64 + 1 + distance);
         }
         for &name in &block.arguments {
@@ -68,7 +68,7 @@ pub fn analyse(program: &Program, liveness: &Liveness) -> Vec<BlockUses> {
             .iter()
             .map(|&name| walk.set(name, NEVER))
             .collect();
-        for &name in liveness.live_in[index].keys() {
+        for (name, _) in liveness.live_in[index].iter() {
             walk.set(name, NEVER);
         }
         all.push(BlockUses {
