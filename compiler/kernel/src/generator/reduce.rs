@@ -7,7 +7,7 @@ use super::{Generator, Span};
 use crate::{Expr, Id, estimate, extent};
 
 /// How many terms one accumulator adds before its sum is set aside, which bounds rounding errors.
-const TERMS_PER_BLOCK: usize = 512;
+const TERMS_PER_BLOCK: usize = 128;
 
 /// A value that costs this many cycles is cheaper to save than to compute twice.
 const STASH_CYCLES: f64 = 5.0;
