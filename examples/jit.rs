@@ -1,5 +1,5 @@
 //! Compiles a model inside its host, and runs it again and again into the same buffers.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 use tensorlift::Options;
 use tensorlift::ndarray::{Array2, Array4, s};
