@@ -135,7 +135,7 @@ def function(draft: Draft, _: str) -> None:
 @recipe("SplitToSequence SequenceConstruct SequenceConstruct", "never", wild=True)
 def sequence(draft: Draft, operator: str) -> None:
     x = draft.pick(operator, SOME, least=1)
-    axis = draft.axis(x.rank)
+    axis, split = draft.axis(x.rank), None
     if operator == "SequenceConstruct":
         nodes = [draft.proto(operator, [x, draft.shaped(x.shape, x.dtype), x], 1, {})]
     else:
@@ -159,5 +159,6 @@ def sequence(draft: Draft, operator: str) -> None:
     elif draft.chance():
         apply("SequenceAt", position())
     else:
-        apply("ConcatFromSequence", axis=axis, new_axis=draft.maybe(0, 1))
+        # ONNX Runtime lets an empty part of another shape pass, which ONNX does not.
+        apply("ConcatFromSequence", axis=axis, new_axis=None if split else draft.maybe(0, 1))
     draft.add(nodes)

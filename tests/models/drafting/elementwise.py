@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .draft import BOOL, DTYPES, Draft, element, need, recipe
+from .draft import BOOL, DTYPES, Draft, Fault, element, need, recipe
 
 
 @recipe("Abs Neg Relu Relu Identity Not BitwiseNot", "never", wild=True, smooth=True)
@@ -16,7 +16,8 @@ def unary(draft: Draft, operator: str) -> None:
     need(operator != "Tan" or not x.is_wild)
     if operator in ("Log", "Sqrt") and draft.chance(0.7):
         x = draft.step("Abs", x)
-    draft.node(operator, x)
+    lost = operator == "Sign" and x.dtype == np.float16 and np.isnan(x.peak)
+    draft.node(operator, x, fault=Fault("Sign of an f16 NaN is 0") if lost else None)
 
 
 @recipe("LeakyRelu Elu Selu Celu HardSigmoid Gelu Swish", smooth=True)

@@ -148,15 +148,22 @@ def short_filter(shape: Shape, settings: dict[str, Any]) -> Fault | None:
     return fault if np.min(totals) < 0 else None
 
 
-def dilated_same(x: Value, settings: dict[str, Any]) -> Fault | None:
-    def equivalent(call: int) -> dict[str, Any]:
+def same_pool(x: Value, settings: dict[str, Any]) -> Fault | None:
+    def totals(call: int) -> Any:
         extents, strides = np.array(sizes(x.shape[2:], call)), settings["strides"] or 1
         last = (extents - 1) // strides * strides
-        totals = last + reaches(settings["kernel_shape"], settings) - extents
-        return explicit(totals, settings) | {"ceil_mode": None}
+        return last + reaches(settings["kernel_shape"], settings) - extents
 
-    fault = Fault("pools with SAME ignore their dilations when they pad", equivalent)
-    return fault if settings["dilations"] and str(settings["auto_pad"]).startswith("SAME") else None
+    def equivalent(call: int) -> dict[str, Any]:
+        return explicit(totals(call), settings) | {"ceil_mode": None}
+
+    if not str(settings["auto_pad"]).startswith("SAME"):
+        return None
+    if settings["dilations"]:
+        return Fault("pools with SAME ignore their dilations when they pad", equivalent)
+    if min(totals(call).min() for call in range(CALLS)) < 0:
+        return Fault("pools with SAME and a window below the stride get negative pads", equivalent)
+    return None
 
 
 @recipe("ConvTranspose ConvTranspose ConvTranspose", smooth=True)
@@ -175,6 +182,21 @@ def convolve_transposed(draft: Draft, operator: str) -> None:
     draft.node(operator, x, weight(draft, shape, x.dtype), bias, **settings)
 
 
+@recipe("DeformConv")
+def convolve_deformed(draft: Draft, operator: str) -> None:
+    x = draft.pick(operator, [4], least=1)
+    shape, settings = filters(draft, x)
+    need(settings["auto_pad"] is None and is_fixed(shape[2:]))
+    factor = weight(draft, shape, x.dtype)
+    plain = draft.node("Conv", x, factor, **settings).shape
+    groups = draft.choose(1, settings["group"])
+    taps = product([*shape[2:], fixed(groups)])
+    offsets = draft.leaf(replaced(plain, 1, product([taps, fixed(2)])), x.dtype, -2, 2)
+    bias = draft.maybe(weight(draft, shape[:1], x.dtype))
+    mask = draft.maybe(weight(draft, replaced(plain, 1, taps), x.dtype))
+    draft.node(operator, x, factor, offsets, bias, mask, offset_group=groups, **settings)
+
+
 @recipe("MaxPool MaxPool MaxPool", "never", smooth=True)
 @recipe("AveragePool AveragePool AveragePool LpPool", smooth=True)
 def pool(draft: Draft, operator: str) -> None:
@@ -191,7 +213,7 @@ def pool(draft: Draft, operator: str) -> None:
         count_include_pad=draft.maybe(0, 1),
         storage_order=draft.maybe(0, 1),
         p=draft.maybe(1, 2, 3),
-        fault=dilated_same(x, settings),
+        fault=same_pool(x, settings),
         **settings,
     )
 
@@ -222,6 +244,13 @@ def fold(draft: Draft, operator: str) -> None:
         pads=pads.ravel().tolist(),
         fault=Fault("Col2Im in three axes misplaces padded blocks") if count == 3 else None,
     )
+
+
+def misses_a_tie(old: int, new: int) -> bool:
+    """Whether dividing by the scale in `f32` moves a position that is a whole number or a half."""
+    halves = np.arange(2 * new)
+    found = halves.astype(FLOAT) / (np.float32(new) / np.float32(old))
+    return bool(((halves * old % new == 0) & (found != halves * old // new)).any())
 
 
 @recipe("Resize Resize Resize Resize Upsample", smooth=True)
@@ -267,9 +296,13 @@ def resize(draft: Draft, operator: str) -> None:
         settings["roi"] = draft.constant(region, FLOAT, fed=0.3)
     resamples = transform == "tf_crop_and_resize" or settings.get("keep_aspect_ratio_policy")
     if unchanged and modern and (resamples or "scales" in settings):
-        # The reference evaluator resizes one element at a time.
-        need(max(array.size for array in x.calls) < 100)
         settings["fault"] = Fault("Resize copies an axis that keeps its extent, whatever the scale")
+    elif "sizes" in settings and mode in (None, "nearest"):
+        pairs = zip(np.ravel(old).tolist(), np.ravel(new).tolist(), strict=True)
+        if any(misses_a_tie(*pair) for pair in pairs):
+            settings["fault"] = Fault("Resize to the nearest element rounds positions at a tie")
+    # The reference evaluator resizes one element at a time.
+    need("fault" not in settings or max(array.size for array in x.calls) < 100)
     if draft.opset in (11, 12):
         settings = {name: draft.constant([], FLOAT) for name in ("roi", "scales")} | settings
     draft.node(
@@ -329,9 +362,25 @@ def align_regions(draft: Draft, operator: str) -> None:
     )
 
 
-@recipe("RNN GRU LSTM")
+@recipe("MaxRoiPool", "never")
+def pool_regions(draft: Draft, operator: str) -> None:
+    x = draft.pick(operator, [4], least=1)
+
+    def boxes(extents: list[int], call: int) -> np.ndarray:
+        corners = np.sort(draft.numbers.integers(0, 9, (extents[0], 2, 2)), 1).reshape(-1, 4)
+        return np.hstack([draft.numbers.integers(0, x.shape[0][call], (extents[0], 1)), corners])
+
+    regions = draft.drawn([draft.extent(1, 4), fixed(5)], x.dtype, boxes)
+    pooled = [draft.choose(1, 2, 4), draft.choose(1, 2)]
+    draft.node(operator, x, regions, pooled_shape=pooled, spatial_scale=draft.maybe(0.5))
+
+
+@recipe("RNN GRU LSTM RNN GRU LSTM")
 def recurrent(draft: Draft, operator: str) -> None:
-    x, width = draft.pick(operator, [3], least=1), draft.choose(1, 2, 3, 5, 8)
+    x, width = draft.pick(operator, [3], least=1), draft.choose(1, 2, 3, 5, 8, 16, 20)
+    if draft.chance(0.3):
+        # A batch of one has a schedule of its own.
+        x = draft.leaf([draft.extent(3, 9), fixed(1), fixed(draft.choose(1, 4, 16))], FLOAT)
     steps, batch, depth = x.shape
     need(max(steps) < 10)
     blocks, functions = {"RNN": (1, 1), "GRU": (3, 2), "LSTM": (4, 3)}[operator]

@@ -251,6 +251,17 @@ def scatter_nd(draft: Draft, operator: str) -> None:
     draft.node(operator, x, positions, updates, reduction=combine)
 
 
+@recipe("TensorScatter TensorScatter", "never", wild=True, smooth=True)
+def update_cache(draft: Draft, operator: str) -> None:
+    x = draft.pick(operator, range(2, 5), least=1)
+    axis, mode = draft.between(1, x.rank - 1), draft.maybe("linear", "circular")
+    length = draft.extent(1, min(x.shape[axis]))
+    last = 9 if mode == "circular" else min(x.shape[axis]) - max(length)
+    update = draft.shaped(replaced(x.shape, axis, length), x.dtype)
+    starts = draft.maybe(draft.leaf(x.shape[:1], INDEX, 0, last))
+    draft.node(operator, x, update, starts, axis=draft.spelled(axis, x.rank), mode=mode)
+
+
 @recipe("Compress", "never", wild=True)
 def compress(draft: Draft, operator: str) -> None:
     x = draft.pick(operator, SOME)

@@ -1,6 +1,7 @@
 """Operators on quantised tensors. Scales are powers of two, so each rounding has one answer."""
 
 import numpy as np
+from onnx import TensorProto
 
 from .draft import FLOAT, Draft, need, recipe
 from .layers import filters, right_factor
@@ -43,6 +44,27 @@ def convert(draft: Draft, operator: str) -> None:
     point = draft.maybe(codes(draft, shape, dtype)) if dtype.itemsize < 4 else None
     scale = scales(draft, shape, draft.choose(-6, -3, -1))
     draft.node(operator, x, scale, point, axis=axis, block_size=block)
+
+
+@recipe("Cast QuantizeLinear", "never")
+def through_a_narrow_type(draft: Draft, operator: str) -> None:
+    """There and back, since ONNX Runtime's Python interface takes no such tensors."""
+    x = draft.pick(operator, range(1, 5))
+    need(x.dtype == FLOAT)
+    names = ["BFLOAT16"] * (operator == "Cast" and draft.opset >= 13)
+    names += ["FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"] * (
+        draft.opset >= 19
+    )
+    names += ["INT4", "UINT4"] * (operator != "Cast" and draft.opset >= 21)
+    narrow, scale = TensorProto.DataType.Value(draft.choose(*names)), scales(draft, [], -3)
+    if operator == "Cast":
+        nodes = [draft.proto("Cast", [x], 1, {"to": to}) for to in (narrow, TensorProto.FLOAT)]
+    else:
+        need(draft.opset >= 21)
+        there = draft.proto(operator, [x, scale], 1, {"output_dtype": narrow})
+        nodes = [there, draft.proto("DequantizeLinear", [x, scale], 1, {})]
+    nodes[1].input[0] = nodes[0].output[0]
+    draft.add(nodes)
 
 
 @recipe("DynamicQuantizeLinear")

@@ -37,8 +37,10 @@ def position(draft: Draft, operator: str) -> None:
 
 
 @recipe("CumSum", "fine", smooth=True)
+@recipe("CumProd")
 def cumulative(draft: Draft, operator: str) -> None:
     x = draft.pick(operator, SOME)
+    need(operator == "CumSum" or x.dtype.kind == "f")
     axis = draft.constant(draft.axis(x.rank), draft.dtype(operator, 1))
     draft.node(operator, x, axis, exclusive=draft.maybe(0, 1), reverse=draft.maybe(0, 1))
 
@@ -166,6 +168,17 @@ def fourier(draft: Draft, operator: str) -> None:
         inverse=inverse,
         onesided=draft.maybe(0, 1) if shape[-1] == fixed(1) and not inverse else None,
     )
+
+
+@recipe("STFT")
+def short_time_fourier(draft: Draft, operator: str) -> None:
+    length, parts = draft.between(2, 9), draft.choose(1, 1, 2)
+    x = draft.leaf([draft.extent(1, 3), draft.extent(length), fixed(parts)], FLOAT, -1, 1)
+    draft.pinned.add(x.name)
+    taper = draft.maybe(draft.leaf([fixed(length)], FLOAT, 0, 1))
+    stated = draft.constant(length) if taper is None or draft.chance() else None
+    step = draft.leaf([], INDEX, 1, 4)
+    draft.node(operator, x, step, taper, stated, onesided=draft.maybe(0, 1) if parts == 1 else 0)
 
 
 @recipe("HannWindow HammingWindow BlackmanWindow")
