@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tensorlift_graph::{DType, Dim, Monoid, Symbol};
+use tensorlift_graph::{DType, Dim, Monoid, Scalar, Symbol};
 use tensorlift_loops::{Cpu, Instruction};
 
 use super::jam::{self, Jam, Sharing};
@@ -17,6 +17,9 @@ const LONG_CHAIN_CYCLES: f64 = 24.0;
 
 /// Up to this many cycles, a vector's work costs less than the loop around it.
 const LIGHT_CYCLES: f64 = 2.0;
+
+/// A sum of equal terms errs by up to a quarter of a last place for each.
+const MOST_F32_TERMS: i64 = 128;
 
 /// Loops that store an expression. Other schedules use them too, to pack and unpack their tiles.
 pub(crate) struct Nest {
@@ -163,21 +166,17 @@ impl Nest {
         match (&self.action, &self.jam) {
             (Action::Scan { axis, monoid }, _) if *axis == span.axis => {
                 let dtype = generator.formula.dtype(self.store.value);
-                let wide = running_dtype(dtype, *monoid, &span.length);
-                let identity = generator.vector(
-                    wide,
-                    generator.width(),
-                    Instruction::Constant(monoid.identity(wide)),
+                let [short, long] = [false, true].map(|long| running_dtype(dtype, *monoid, long));
+                if short == long {
+                    return self.scan(generator, span, *monoid, short);
+                }
+                generator.branch_less(
+                    &MOST_F32_TERMS.into(),
+                    &span.length,
+                    &mut |generator, is_long| {
+                        self.scan(generator, span, *monoid, if is_long { long } else { short });
+                    },
                 );
-                let total = generator.variable(identity);
-                generator.each(span, |generator| {
-                    let term = generator.formula.cast(self.store.value, wide);
-                    let term = generator.value(term);
-                    generator.update(total, monoid.combine(wide), &[term]);
-                    let running = generator.read(total);
-                    let running = generator.map(tensorlift_graph::Scalar::Cast(dtype), &[running]);
-                    generator.store(self.store.buffer, &self.store.at, running);
-                });
             }
             (_, Some(jam @ Jam { axis, copies, .. })) if *axis == span.axis => {
                 let is_open =
@@ -229,6 +228,22 @@ impl Nest {
             }
             _ => generator.each(span, |generator| self.descend(generator, inner, stores)),
         }
+    }
+
+    /// Writes the running fold along `span`, whose total is kept in `wide`.
+    fn scan(&self, generator: &mut Generator, span: &Span, monoid: Monoid, wide: DType) {
+        let dtype = generator.formula.dtype(self.store.value);
+        let identity = Instruction::Constant(monoid.identity(wide));
+        let identity = generator.vector(wide, generator.width(), identity);
+        let total = generator.variable(identity);
+        generator.each(span, |generator| {
+            let term = generator.formula.cast(self.store.value, wide);
+            let term = generator.value(term);
+            generator.update(total, monoid.combine(wide), &[term]);
+            let running = generator.read(total);
+            let running = generator.map(Scalar::Cast(dtype), &[running]);
+            generator.store(self.store.buffer, &self.store.at, running);
+        });
     }
 
     /// Whether the end of a row of unknown length is better done in one masked step than a vector at a
@@ -327,13 +342,11 @@ impl Nest {
     }
 }
 
-/// The type in which a scan of up to `length` terms keeps its total.
-fn running_dtype(dtype: DType, monoid: Monoid, length: &Dim) -> DType {
-    /// A sum of equal terms errs by up to a quarter of a last place for each.
-    const MOST_F32_TERMS: i64 = 128;
+/// The type in which a scan keeps its total, if it `is_long`, with more than [`MOST_F32_TERMS`], or not.
+fn running_dtype(dtype: DType, monoid: Monoid, is_long: bool) -> DType {
     match dtype {
         // Blocks, as a reduction has, could make the sums of positive terms fall now and then.
-        DType::F32 if monoid == Monoid::Sum && length.bounds().1 > MOST_F32_TERMS => DType::F64,
+        DType::F32 if monoid == Monoid::Sum && is_long => DType::F64,
         DType::F16 | DType::BF16 => DType::F32,
         _ => dtype,
     }
