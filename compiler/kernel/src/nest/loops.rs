@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use tensorlift_graph::{DType, Dim, Monoid, Scalar, Symbol};
-use tensorlift_loops::{Cpu, Instruction};
+use tensorlift_graph::{Dim, Symbol};
+use tensorlift_loops::Cpu;
 
 use super::jam::{self, Jam, Sharing};
 use super::rows::Rows;
-use super::{bitwise, scatter};
+use super::{bitwise, scan, scatter};
 use crate::cost::volume;
 use crate::generator::{Generator, Span, Streaming};
 use crate::{Action, Expr, Id, Store, extent};
@@ -17,9 +17,6 @@ const LONG_CHAIN_CYCLES: f64 = 24.0;
 
 /// Up to this many cycles, a vector's work costs less than the loop around it.
 const LIGHT_CYCLES: f64 = 2.0;
-
-/// A sum of equal terms errs by up to a quarter of a last place for each.
-const MOST_F32_TERMS: i64 = 128;
 
 /// Loops that store an expression. Other schedules use them too, to pack and unpack their tiles.
 pub(crate) struct Nest {
@@ -165,18 +162,7 @@ impl Nest {
         }
         match (&self.action, &self.jam) {
             (Action::Scan { axis, monoid }, _) if *axis == span.axis => {
-                let dtype = generator.formula.dtype(self.store.value);
-                let [short, long] = [false, true].map(|long| running_dtype(dtype, *monoid, long));
-                if short == long {
-                    return self.scan(generator, span, *monoid, short);
-                }
-                generator.branch_less(
-                    &MOST_F32_TERMS.into(),
-                    &span.length,
-                    &mut |generator, is_long| {
-                        self.scan(generator, span, *monoid, if is_long { long } else { short });
-                    },
-                );
+                scan::write(generator, &self.store, span, *monoid);
             }
             (_, Some(jam @ Jam { axis, copies, .. })) if *axis == span.axis => {
                 let is_open =
@@ -228,22 +214,6 @@ impl Nest {
             }
             _ => generator.each(span, |generator| self.descend(generator, inner, stores)),
         }
-    }
-
-    /// Writes the running fold along `span`, whose total is kept in `wide`.
-    fn scan(&self, generator: &mut Generator, span: &Span, monoid: Monoid, wide: DType) {
-        let dtype = generator.formula.dtype(self.store.value);
-        let identity = Instruction::Constant(monoid.identity(wide));
-        let identity = generator.vector(wide, generator.width(), identity);
-        let total = generator.variable(identity);
-        generator.each(span, |generator| {
-            let term = generator.formula.cast(self.store.value, wide);
-            let term = generator.value(term);
-            generator.update(total, monoid.combine(wide), &[term]);
-            let running = generator.read(total);
-            let running = generator.map(Scalar::Cast(dtype), &[running]);
-            generator.store(self.store.buffer, &self.store.at, running);
-        });
     }
 
     /// Whether the end of a row of unknown length is better done in one masked step than a vector at a
@@ -339,16 +309,6 @@ impl Nest {
                 write(generator)
             }
         }
-    }
-}
-
-/// The type in which a scan keeps its total, if it `is_long`, with more than [`MOST_F32_TERMS`], or not.
-fn running_dtype(dtype: DType, monoid: Monoid, is_long: bool) -> DType {
-    match dtype {
-        // Blocks, as a reduction has, could make the sums of positive terms fall now and then.
-        DType::F32 if monoid == Monoid::Sum && is_long => DType::F64,
-        DType::F16 | DType::BF16 => DType::F32,
-        _ => dtype,
     }
 }
 

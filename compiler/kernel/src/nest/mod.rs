@@ -5,6 +5,7 @@ mod jam;
 mod loops;
 mod prepare;
 mod rows;
+mod scan;
 mod scatter;
 mod staged;
 mod turned;
