@@ -20,12 +20,18 @@ pub(crate) const SHORT_STRIDE: usize = 4;
 
 /// A likely value of `dim`.
 pub fn estimate(dim: &Dim) -> f64 {
+    // Each size that depends on data may be bounded by the one before, in a chain as long as the graph.
+    estimate_through(dim, 8)
+}
+
+/// Follows at most `links` bounds from one symbol to the next.
+fn estimate_through(dim: &Dim, links: usize) -> f64 {
     let typical = |symbol: &Symbol| {
-        Some(
-            TYPICAL_EXTENT
-                .min(estimate(symbol.highest()) as i64)
-                .max(symbol.lowest()),
-        )
+        let highest = match links {
+            0 => symbol.highest().bounds().1,
+            _ => estimate_through(symbol.highest(), links - 1) as i64,
+        };
+        Some(TYPICAL_EXTENT.min(highest).max(symbol.lowest()))
     };
     match (dim.evaluate(&typical), dim.bounds().1) {
         (None, _) => f64::from(u32::MAX),
