@@ -2,7 +2,9 @@
 //!
 //! This is the only test in its process, since it measures the whole process.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs::{read_dir, read_to_string};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tensorlift::builder::Builder;
 use tensorlift::{Array, DType, Graph, Model, Options, Pool, Session};
@@ -21,15 +23,36 @@ const MEASURES: [(&str, usize); 6] = [
     ("threads", 0),
 ];
 
+/// Counts the bytes in use. The C library's own count includes freed blocks that it has cached.
+struct Counting(AtomicUsize);
+
+#[global_allocator]
+static HEAP: Counting = Counting(AtomicUsize::new(0));
+
+// SAFETY: it passes every request on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        self.0.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are those that `System` needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        self.0.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: `alloc` had the block from `System`.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
 fn measure() -> [usize; MEASURES.len()] {
-    // SAFETY: neither function has preconditions.
-    let (heap, page) = unsafe { (libc::mallinfo2(), libc::sysconf(libc::_SC_PAGESIZE)) };
+    // SAFETY: `sysconf` has no preconditions.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
     let [pages, maps] =
         ["statm", "maps"].map(|file| read_to_string(format!("/proc/self/{file}")).unwrap());
     let resident: usize = pages.split(' ').nth(1).unwrap().parse().unwrap();
     let entries = |folder| read_dir(format!("/proc/self/{folder}")).unwrap().count();
     [
-        heap.uordblks + heap.hblkhd,
+        HEAP.0.load(Relaxed),
         resident * page as usize,
         maps.matches(" r-xp ").count(),
         maps.lines().count(),
