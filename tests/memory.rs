@@ -45,8 +45,8 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 fn measure() -> [usize; MEASURES.len()] {
-    // SAFETY: `sysconf` has no preconditions.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
+    // SAFETY: neither function has preconditions.
+    let (_, page) = unsafe { (libc::malloc_trim(0), libc::sysconf(libc::_SC_PAGESIZE)) };
     let [pages, maps] =
         ["statm", "maps"].map(|file| read_to_string(format!("/proc/self/{file}")).unwrap());
     let resident: usize = pages.split(' ').nth(1).unwrap().parse().unwrap();
@@ -63,7 +63,7 @@ fn measure() -> [usize; MEASURES.len()] {
 
 /// Takes `count` steps in ten parts, and compares the second part with the last.
 ///
-/// Each measure counts at its lowest, because the compiler's threads end in their own time.
+/// Each measure counts at its lowest, because the system lists a thread for a moment after it was joined.
 fn assert_flat(what: &str, count: usize, mut step: impl FnMut(usize)) {
     let mut lowest = [[usize::MAX; MEASURES.len()]; 10];
     for index in 0..count {
@@ -138,6 +138,7 @@ fn cycles_and_calls_leave_memory_flat() {
     let cycles =
         std::env::var("TENSORLIFT_MEMORY_CYCLES").map_or(CYCLES, |text| text.parse().unwrap());
     assert!(cycles >= CYCLES, "fewer cycles do not warm up");
+    (0..CYCLES / 2).for_each(cycle);
     assert_flat("cycles", cycles, cycle);
     let model = tensorlift::compile(graph(1), &Options::default()).unwrap();
     let mut session = model.session_with(Pool::new(2)).unwrap();

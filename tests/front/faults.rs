@@ -31,8 +31,8 @@ fn call(session: &mut Session, y: &[i32], index: i32, side: i32) -> Result<Vec<A
 
 #[test]
 fn each_fault_names_its_node_and_leaves_a_usable_model_on_a_small_stack() {
-    let cases: [(&[i32], i32, i32, Fault, [&str; 2]); 5] = [
-        (&[1, 5], 2, 1, Fault::Check, ["gather", "out of range"]),
+    let cases = [
+        (&[1, 5][..], 2, 1, Fault::Check, ["gather", "out of range"]),
         (&[1, 0], 0, 1, Fault::Check, ["div", "division by zero"]),
         (&[1, 5, 7], 0, 1, Fault::Shape, ["add_strict", "shape"]),
         (&[1, 5], 0, 1 << 30, Fault::Overflow, ["fill", "overflows"]),

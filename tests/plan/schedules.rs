@@ -232,7 +232,7 @@ fn weights_are_stored_once_whatever_the_number_of_rows() {
 
 #[test]
 fn equal_rows_have_equal_sums_wherever_they_stand() {
-    let model = tensorlift::compile(&parse(ROW_SUMS), &Options::default()).unwrap();
+    let model = tensorlift::compile(parse(ROW_SUMS), &Options::default()).unwrap();
     for (rows, length) in [(19, 200), (19, 5), (7, 200), (23, 3000)] {
         let input = Array::new(&[rows, length], noise(length, 1).repeat(rows)).unwrap();
         let sums = model.session().unwrap().run(&[(&input).into()]).unwrap();

@@ -56,6 +56,7 @@ pub fn in_parallel<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> 
     let threads = threads.clamp(1, Pool::global().threads());
     // As much stack as a main thread has, whatever the caller's.
     let builder = ThreadPoolBuilder::new().stack_size(8 << 20);
-    let pool = builder.num_threads(threads).build();
-    Ok(pool.map_err(std::io::Error::other)?.install(work))
+    let builder = builder.num_threads(threads);
+    let done = builder.build_scoped(|thread| thread.run(), |pool| pool.install(work));
+    done.map_err(std::io::Error::other)
 }

@@ -65,8 +65,10 @@ fn integer_arithmetic_is_the_same_on_known_and_unknown_operands() {
 
 /// Over a range, adds the counters below the worker's number to a vector, and counts the others.
 fn sums(bounds: Option<[i64; 2]>) -> Function {
-    let mut kernel = Function::default();
-    kernel.name = "sums".into();
+    let mut kernel = Function {
+        name: "sums".into(),
+        ..Function::default()
+    };
     let output = kernel.argument(0);
     let bounds = match bounds {
         Some(known) => known.map(|bound| kernel.integer(bound)),
