@@ -1,6 +1,6 @@
 """Time the way from a file to its first result, and print a Markdown table.
 
-A shared object stands beside ONNX Runtime, and compiling in the process beside OpenVINO.
+A shared object and compiling in the process stand beside the peers.
 Each measurement is a new process on one thread, with the library imported and the file in the page
 cache. Memory is how far the peak resident size rises from there.
 """
@@ -62,16 +62,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="as written by workloads.py")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--peers", nargs="+", default=["onnxruntime", "openvino"])
     options = parser.parse_args()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    print("| workload | file | shared object | onnxruntime | JIT | openvino |")
-    print("| --- |" + " ---: |" * 5)
+    print("| workload | file | shared object | JIT |", " | ".join(options.peers), "|")
+    print("| --- |" + " ---: |" * (3 + len(options.peers)))
     for folder in options.folders:
         case = Case(folder, threads=1, dynamic=False)
         with tempfile.TemporaryDirectory() as temporary:
             library = Path(temporary, "model.so")
             tensorlift.compile(case.path, shapes=case.shapes).save(library)
-            sources: list[Path | str] = [library, "onnxruntime", "tensorlift", "openvino"]
+            sources: list[Path | str] = [library, "tensorlift", *options.peers]
             figures = [medians(case, source, options.rounds) for source in sources]
         cells = " | ".join(f"{took:.1f} ms, {memory:.0f} MB" for took, memory in figures)
         print(

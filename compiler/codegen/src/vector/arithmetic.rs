@@ -5,6 +5,7 @@ use std::ops;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::{InstBuilder, Opcode, types};
 use tensorlift_graph::DType;
+use tensorlift_loops::Cpu;
 use tensorlift_wide::Intrinsic;
 
 use super::Vector;
@@ -185,6 +186,11 @@ impl<'e> Vector<'e> {
         let dtype = self.by_width(DType::I32, DType::I64);
         Self::zip([self, self.like(other)], dtype, |[a, b]| match integer {
             Some(condition) => emitter.builder().ins().icmp(condition, a, b),
+            None if emitter.target.cpu == Cpu::X86V2 => {
+                // Cranelift would merge a load into `cmpps` or `cmppd`, which fault unless it is aligned.
+                let [a, b] = [a, b].map(|part| emitter.copy_as(emitter.type_of(part), part));
+                emitter.builder().ins().fcmp(float, a, b)
+            }
             None => emitter.builder().ins().fcmp(float, a, b),
         })
     }

@@ -210,6 +210,11 @@ impl<'e> Emitter<'e> {
         if self.type_of(value) == ty {
             return value;
         }
+        self.copy_as(ty, value)
+    }
+
+    /// A value of its own with the same bits, which costs no instruction.
+    fn copy_as(&self, ty: Type, value: Value) -> Value {
         let flags = MemFlagsData::new().with_endianness(Endianness::Little);
         self.builder().ins().bitcast(ty, flags, value)
     }
