@@ -149,3 +149,20 @@ fn a_dilated_convolution_skips_the_taps_that_meet_only_padding() {
         "#]],
     );
 }
+
+#[test]
+fn the_channels_of_a_convolved_image_are_summed_line_by_line() {
+    check(
+        "v0: f32[1, 20, 15, 16] = input x
+         v1: f32[1, 16, 20, 15] = permute v0, [0, 3, 1, 2]
+         v2: f32[40, 16, 1, 1] = weights
+         v3: f32[1, 40, 20, 15] = convolve v1, v2, [1, 1], [1, 1], 1
+         v4: f32[1, 40, 1, 1] = reduce v3, sum, [2, 3]
+         output v4",
+        expect![[r#"
+            product(input0, scratch[0], weights)
+            reduce(scratch[0], scratch[48000])
+            reduce(output0, scratch[48000])
+        "#]],
+    );
+}

@@ -6,7 +6,7 @@
 //! The next step goes through the blocks backwards and needs only the other weights.
 
 use tensorlift_graph::{DType, Dim, Scalar, Symbol};
-use tensorlift_loops::{Register, Target};
+use tensorlift_loops::{Locality, Register, Target};
 
 use crate::generator::{Generator, Span};
 use crate::product::Tile;
@@ -143,6 +143,7 @@ impl Kernel {
 
 struct Recurrence<'a> {
     store: &'a Store,
+    step: &'a Symbol,
     unit: &'a Symbol,
     gates: Gates,
     /// Units in a block, and how many blocks there are.
@@ -179,6 +180,7 @@ pub(crate) fn generate(generator: &mut Generator, axes: &[Symbol], store: &Store
     let packing = generator.packing(all, &[], unit, &[gates.depth.clone(), gate], width);
     let this = Recurrence {
         store,
+        step,
         unit,
         gates,
         width,
@@ -255,6 +257,34 @@ impl Recurrence<'_> {
         tile.multiply(generator, &Dim::ZERO, count)
     }
 
+    /// Fetches what these units read and write two steps on. It may lie in another core's cache.
+    fn fetch_later_step(&self, generator: &mut Generator) {
+        let formula = &generator.formula;
+        let load = |id| match formula[id].clone() {
+            Expr::Load { buffer, at } => Some(Store {
+                buffer,
+                at,
+                value: id,
+            }),
+            _ => None,
+        };
+        let mut places = stores(formula, self.store);
+        places.extend(
+            formula
+                .reach_in_one_loop(&[self.store.value])
+                .into_iter()
+                .filter_map(load),
+        );
+        for Store { buffer, at, value } in places {
+            if at.lookups.is_empty() && at.value.mentions(self.step) {
+                let later = at.value.with(self.step, &(Dim::from(self.step) + 2));
+                let dtype = generator.formula.dtype(value);
+                let address = generator.element_address(buffer, &later, dtype);
+                generator.prefetch(&address, generator.width() * dtype.size(), Locality::L1);
+            }
+        }
+    }
+
     /// Updates the block whose turn it is.
     fn update(&self, generator: &mut Generator, odd: &Dim, turn: &Dim) {
         let last = self.blocks - 1;
@@ -284,6 +314,7 @@ impl Recurrence<'_> {
         generator.store(self.ahead, &self.ahead_at(&block), others[1]);
 
         generator.with_lanes(&units, self.width, &mut |generator| {
+            self.fetch_later_step(generator);
             for (gate, &id) in self.gates.sums.iter().enumerate() {
                 let first = gate * self.width;
                 let sum = generator.shuffle(&[sums], first..first + generator.width());

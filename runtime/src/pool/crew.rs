@@ -1,6 +1,6 @@
 //! The running threads of a pool.
 //!
-//! The caller never waits for a worker to wake: it steals whatever has not been started.
+//! The caller does not wait for a worker to wake: after a moment it steals whatever has not been started.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
@@ -19,6 +19,9 @@ use crate::abi::Task;
 const WORKER_SPIN: Duration = Duration::from_micros(20);
 /// The caller holds out longer: on a busy machine an offer costs it a whole time slice.
 const CALLER_SPIN: Duration = Duration::from_micros(500);
+/// How long the caller waits before it steals. A distant core starts about a microsecond late, and
+/// fetching the data of its share would take longer.
+const GRACE: Duration = Duration::from_micros(1);
 /// After this long, an idle worker sleeps.
 const DOZE: Duration = Duration::from_micros(500);
 
@@ -153,12 +156,14 @@ impl Crew {
                 self.threads[worker - 1].thread().unpark();
             }
         }
-        office.work(0, round, job.workers, |units| {
-            goal = goal.wrapping_sub(units)
-        });
-        poll(CALLER_SPIN, Duration::MAX, || {
-            office.finished.0.load(Acquire) == goal
-        });
+        goal = goal.wrapping_sub(office.work(0, round, 0));
+        let is_done = |goal| office.finished.0.load(Acquire) == goal;
+        if !poll(CALLER_SPIN, GRACE, || is_done(goal)) {
+            for owner in 1..job.workers {
+                goal = goal.wrapping_sub(office.work(0, round, owner));
+            }
+            poll(CALLER_SPIN, Duration::MAX, || is_done(goal));
+        }
         self.busy.store(false, Release);
         true
     }
@@ -192,33 +197,32 @@ impl Office {
             }
             let share = desk.lane.peek();
             round = share.round;
-            self.work(worker, round, share.workers, |units| {
-                self.finished.0.fetch_add(units, Release);
-            });
+            for owner in (worker..share.workers).chain(0..worker) {
+                let units = self.work(worker, round, owner);
+                if units > 0 {
+                    self.finished.0.fetch_add(units, Release);
+                }
+            }
         }
     }
 
-    /// Works through the worker's own share and then the others'. Reports the units that it ran of each.
-    fn work(&self, worker: usize, round: u64, workers: usize, mut report: impl FnMut(usize)) {
-        for owner in (worker..workers).chain(0..worker) {
-            let (desk, mut done) = (&self.desks[owner], 0);
-            while let Some(units) = desk.lane.claim(round, owner == worker) {
-                // SAFETY: the claim keeps the job from ending, and so the portion from changing.
-                let portion = unsafe { &*desk.portion.get() }.as_ref();
-                let portion = portion.expect("a portion is set before its share is published");
-                let units = units.start.into()..units.end.into();
-                done += units.len();
-                let tasks = part(&portion.tasks, units, portion.units.into());
-                // SAFETY: a worker's own code uses no floats, and the caller has this mode already.
-                unsafe { portion.mode.adopt() };
-                // SAFETY: `try_run`'s caller vouched for the task. These tasks were claimed once, and
-                // only the job's own workers are told its round.
-                unsafe { (portion.task)(portion.arguments, tasks.start, tasks.end, worker as i64) };
-            }
-            if done > 0 {
-                report(done);
-            }
+    /// Works through the share of `owner`. Returns how many units it ran.
+    fn work(&self, worker: usize, round: u64, owner: usize) -> usize {
+        let (desk, mut done) = (&self.desks[owner], 0);
+        while let Some(units) = desk.lane.claim(round, owner == worker) {
+            // SAFETY: the claim keeps the job from ending, and so the portion from changing.
+            let portion = unsafe { &*desk.portion.get() }.as_ref();
+            let portion = portion.expect("a portion is set before its share is published");
+            let units = units.start.into()..units.end.into();
+            done += units.len();
+            let tasks = part(&portion.tasks, units, portion.units.into());
+            // SAFETY: a worker's own code uses no floats, and the caller has this mode already.
+            unsafe { portion.mode.adopt() };
+            // SAFETY: `try_run`'s caller vouched for the task. These tasks were claimed once, and
+            // only the job's own workers are told its round.
+            unsafe { (portion.task)(portion.arguments, tasks.start, tasks.end, worker as i64) };
         }
+        done
     }
 }
 

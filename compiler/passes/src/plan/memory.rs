@@ -80,10 +80,16 @@ pub(super) fn finish(draft: Draft, library: &mut Scheduled) -> Result<Procedure,
     });
     let mut scratch_bytes = Dim::ZERO;
     for slot in slots {
-        slot.iter()
-            .for_each(|&buffer| places[buffer] = Some(Place::Scratch(scratch_bytes.clone())));
-        scratch_bytes = scratch_bytes
-            + largest(slot.iter().map(|&buffer| &buffers[buffer].bytes)).round_up(ALIGNMENT);
+        let slot_bytes = largest(slot.iter().map(|&buffer| &buffers[buffer].bytes));
+        for buffer in slot {
+            // With a common middle, a thread's part of each buffer lies where its cache holds the last one's.
+            let spare = (&slot_bytes - &buffers[buffer].bytes)
+                .as_usize()
+                .unwrap_or(0);
+            let margin = spare / (2 * ALIGNMENT) * ALIGNMENT;
+            places[buffer] = Some(Place::Scratch(&scratch_bytes + margin));
+        }
+        scratch_bytes = scratch_bytes + slot_bytes.round_up(ALIGNMENT);
         if scratch_bytes.bounds().0 > MAX_SCRATCH_BYTES {
             return Err(PlanError(format!(
                 "`{name}` needs more than 2^47 bytes of scratch memory"

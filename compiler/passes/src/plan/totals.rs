@@ -1,8 +1,9 @@
-//! Cuts a long reduction to a few numbers into parts, since tasks are made of a kernel's results.
+//! Cuts a reduction to a few numbers into parts, since tasks are made of a kernel's results.
 
 use std::borrow::Cow;
 
 use tensorlift_graph::{DType, Dim, Graph, MAX_RANK, Monoid, Movement, Op, Pass, Rebuild, Value};
+use tensorlift_kernel::estimate;
 
 /// A shorter reduction is over before threads would help.
 const LONG: usize = 1 << 17;
@@ -12,10 +13,15 @@ const PART: usize = 1 << 10;
 const FEW: usize = 128;
 /// The most parts that an axis is cut into.
 const PARTS: usize = 64;
+/// An image of this many elements is likely to be written by several threads.
+const SHARED_IMAGE: f64 = 8192.0;
+/// How many maps back a convolution is looked for.
+const EPILOGUE: usize = 8;
 
 /// Reduces each part, and then the parts' results. This reorders sums, but alike on any threads.
 pub fn split_all(graph: &Graph) -> Cow<'_, Graph> {
-    if graph.values().all(|value| Cut::of(graph, value).is_none()) {
+    let is_whole = |value| Cut::of(graph, value).is_none() && !is_image_total(graph, value);
+    if graph.values().all(is_whole) {
         return Cow::Borrowed(graph);
     }
     Cow::Owned(Splitter(Rebuild::new(graph)).run())
@@ -72,6 +78,25 @@ impl Cut {
     }
 }
 
+/// Whether `value` sums each channel of an image that a convolution wrote. Summing each line first
+/// lets threads read the lines that they wrote, where tasks of channels would read them all.
+fn is_image_total(graph: &Graph, value: Value) -> bool {
+    let node = &graph[value];
+    let sum = Op::Reduce {
+        monoid: Monoid::Sum,
+        axes: vec![2, 3],
+    };
+    if node.ty.rank() != 4 || node.ty.dtype != DType::F32 || node.op != sum {
+        return false;
+    }
+    let image = node.operands[0];
+    let before =
+        |&value: &Value| matches!(graph[value].op, Op::Map(_)).then(|| graph[value].operands[0]);
+    let mut epilogue = std::iter::successors(Some(image), before).take(EPILOGUE);
+    estimate(&graph.ty(image).size()) >= SHARED_IMAGE
+        && epilogue.any(|value| matches!(graph[value].op, Op::Convolve(_)))
+}
+
 struct Splitter<'a>(Rebuild<'a>);
 
 impl<'a> Pass<'a> for Splitter<'a> {
@@ -81,6 +106,20 @@ impl<'a> Pass<'a> for Splitter<'a> {
 
     fn visit(&mut self, old: Value) {
         let source = self.0.source;
+        if is_image_total(source, old) {
+            let mut value = self.0.get(source[old].operands[0]);
+            for axis in [3, 2] {
+                value = self.0.replace(
+                    old,
+                    Op::Reduce {
+                        monoid: Monoid::Sum,
+                        axes: vec![axis],
+                    },
+                    &[value],
+                );
+            }
+            return;
+        }
         let Some(Cut {
             monoid,
             shape,
