@@ -130,7 +130,7 @@ fn image_filter(size: [usize; 2], channels: [usize; 2], taps: usize, stride: usi
 }
 
 #[test]
-fn winograds_method_takes_strides_and_images_of_a_few_tiles() {
+fn winograds_method_takes_strides_odd_channels_and_images_of_a_few_tiles() {
     let cases = [
         ([33, 32], [80, 128], 3, 2),
         ([27, 28], [32, 64], 4, 2),
@@ -138,6 +138,7 @@ fn winograds_method_takes_strides_and_images_of_a_few_tiles() {
         ([29, 30], [16, 64], 7, 2),
         ([9, 9], [130, 72], 3, 1),
         ([9, 10], [64, 64], 3, 1),
+        ([20, 24], [63, 52], 5, 1),
     ];
     for (size, channels, taps, stride) in cases {
         let text = image_filter(size, channels, taps, stride);

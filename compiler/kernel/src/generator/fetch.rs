@@ -76,7 +76,9 @@ impl Generator {
         // A short row fetches its own columns of a later row.
         let rows = Dim::from(STREAM_DISTANCE).ceil_div(length.maximum(1));
         let later = &pitch * rows.maximum(self.rows_together);
-        let is_short = is_at_most(&length, &SHORT_ROW.into());
+        // What is fetched waits in the first-level cache, beside the present rows.
+        let longest = SHORT_ROW.min(self.target.l1_bytes / 3 / self.rows_together);
+        let is_short = is_at_most(&length, &longest.into());
         let distance = &is_short * later + (-is_short + 1) * STREAM_DISTANCE;
         ((all || pitch == length) && distance != 0).then_some(distance)
     }

@@ -76,13 +76,15 @@ impl Rows {
         // The factor with fewer rows stays in the cache while the other passes.
         pair.sort_by(|a, b| a.1.total_cmp(&b.1));
         let [longer, shorter] = pair.map(|axis| (-axis.1 as usize).max(1));
+        // Register tiles fill their lanes from here on, and may save products by Winograd's method.
+        (shorter < generator.lanes).then_some(())?;
         let long = generator.interleaving(*body).min(longer);
         // Beside the sums, the registers hold a vector of each of the shorter side's rows.
         let registers = generator.target.registers() / formula.dtype(sum).size().div_ceil(4);
         let short = shorter.div_ceil(shorter.div_ceil(((registers - 2) / (long + 1)).max(1)));
         let (lane, _) = generator.best_reduction_lane(depth, *body);
         let alone = generator.trips(axes, None) * generator.loop_cycles(depth, *body, Some(lane?));
-        let share = 0.06 + 0.4 * (long + short) as f64 / (long * short) as f64;
+        let share = (0.06 + 0.4 * (long + short) as f64 / (long * short) as f64).max(0.35);
         let rows = Rows(vec![(pair[0].0.clone(), long), (pair[1].0.clone(), short)]);
         Some((
             rows,

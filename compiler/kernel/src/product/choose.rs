@@ -21,6 +21,9 @@ const MANY_ROWS: usize = 840;
 /// The distance, in elements, from which the lines of a factor crowd into few cache sets.
 const CLOSE_LINES: usize = 256;
 
+/// The vectors in a line from which it makes enough tasks of wide panels.
+const WIDE_LINE: usize = 32;
+
 /// The load under any casts.
 pub(crate) fn underlying_load(formula: &Formula, id: Id) -> Option<(Id, &Position)> {
     match &formula[id] {
@@ -138,6 +141,16 @@ impl Product {
 
         let shape = if source == Source::Compact {
             compact::leaving_room(generator, shape)
+        } else if source == Source::InPlace
+            && row_count == 1
+            && dtype.size() == 4
+            && estimate(&extent(column)) >= (WIDE_LINE * generator.lanes) as f64
+        {
+            // Long pieces of a line arrive faster, and waste less where they straddle cache lines.
+            TileShape {
+                rows: 1,
+                vectors: shape.vectors.max(target.registers() / 4),
+            }
         } else {
             shape
         };
