@@ -18,6 +18,9 @@ const LONG_CHAIN_CYCLES: f64 = 24.0;
 /// Up to this many cycles, a vector's work costs less than the loop around it.
 const LIGHT_CYCLES: f64 = 2.0;
 
+/// Two loads and an instruction of the quickest kind.
+const BARE_CYCLES: f64 = 1.5;
+
 /// Loops that store an expression. Other schedules use them too, to pack and unpack their tiles.
 pub(crate) struct Nest {
     store: Store,
@@ -63,8 +66,14 @@ impl Nest {
         let bytes =
             volume(axes.iter().chain(folded.iter().copied())) * formula.dtype(store.value).size();
         let is_large = bytes.bounds().1 > generator.target.l2_bytes as i64;
+        // Two operands and one instruction keep enough loads in flight, and fetching only competes with them.
+        let is_load = |id: &&Id| matches!(formula[**id], Expr::Load { .. });
+        let is_bare = nodes.len() == 3
+            && nodes.iter().filter(is_load).count() == 2
+            && formula.arithmetic_cycles(store.value) <= BARE_CYCLES;
         let streaming = match axes.len() + folded.len() {
             _ if !is_large || jam.as_ref().is_some_and(|jam| !jam.is_whole()) => Streaming::Nothing,
+            1 if is_bare => Streaming::Nothing,
             ..=2 => Streaming::Rows,
             _ => Streaming::Runs,
         };
