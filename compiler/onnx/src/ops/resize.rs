@@ -125,7 +125,10 @@ impl<'g> Axis<'g> {
             }
             (Transform::PytorchHalfPixel, _) => (centres - 0.5).select(steps.greater(0), 0),
             (Transform::Asymmetric, _) => outputs * denominator / numerator,
-            (Transform::HalfPixelForNearest, _) => centres,
+            // An axis that is not scaled stays as it is, also where only the call shows that.
+            (Transform::HalfPixelForNearest, _) => {
+                outputs.select(numerator.equal(denominator), centres)
+            }
             (Transform::AlignCorners, _) | (Transform::CropAndResize, None) => {
                 outputs * last / steps.maximum(1)
             }
