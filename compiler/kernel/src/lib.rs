@@ -41,6 +41,11 @@ pub enum Precision {
 /// How much more than its second-level cache a core can count on in the shared one.
 const SHARED_CACHE_RATIO: usize = 24;
 
+/// Shares of one core's memory bandwidth, over the cycles of a direct sum. Winograd's method and
+/// a second thread each multiply the true share.
+const LIGHT_READING: f64 = 0.15;
+const HEAVY_READING: f64 = 0.22;
+
 /// One element written for each index of `axes`, or several. Equal kernels share their code.
 ///
 /// An element may replace one that it is computed from, so a schedule stores it once, after its loads.
@@ -109,6 +114,8 @@ pub struct Schedule {
     pub tasks: Dim,
     /// For each worker.
     pub workspace_bytes: Dim,
+    /// The size of the constants that it reads packed.
+    pub packed_bytes: usize,
     pub cycles: Dim,
     pub operations: Dim,
 }
@@ -122,13 +129,37 @@ pub enum Argument {
     Workspace,
 }
 
-/// Generates the code of `kernel`, for a model with `weight_bytes` of constants in all.
-pub fn schedule(
-    kernel: &Kernel,
-    target: &Target,
-    precision: Precision,
-    weight_bytes: usize,
-) -> Schedule {
+impl Schedule {
+    /// How many bytes of `next`'s weights to fetch, if this has time for it and `next` would wait for them.
+    pub fn should_fetch_for(&self, next: &Schedule) -> Option<usize> {
+        let share_of_memory = |schedule: &Schedule| {
+            schedule.packed_bytes as f64 / estimate(&schedule.cycles) / cost::MEMORY_BYTES_PER_CYCLE
+        };
+        (share_of_memory(self) < LIGHT_READING && share_of_memory(next) > HEAVY_READING)
+            .then_some(next.packed_bytes)
+    }
+}
+
+/// What a schedule depends on, beyond its own kernel.
+#[derive(Clone, Copy)]
+pub struct Setting {
+    pub target: Target,
+    pub precision: Precision,
+    /// The size of all the model's constants.
+    pub weight_bytes: usize,
+    /// From [`Schedule::should_fetch_for`]. The next kernel's weights must follow this one's.
+    pub next_weight_bytes: usize,
+}
+
+impl Setting {
+    /// Whether the model has more weights than the caches keep from one call to the next.
+    pub fn has_cold_weights(&self) -> bool {
+        self.weight_bytes > SHARED_CACHE_RATIO * self.target.l2_bytes
+    }
+}
+
+/// Generates the code of `kernel`.
+pub fn schedule(kernel: &Kernel, setting: Setting) -> Schedule {
     let Kernel {
         formula,
         axes,
@@ -136,8 +167,9 @@ pub fn schedule(
         action,
         constant,
     } = normalise::normalise(kernel.clone());
-    let mut generator = Generator::new(formula, &constant, *target, precision);
-    generator.cold_weights = weight_bytes > SHARED_CACHE_RATIO * target.l2_bytes;
+    let mut generator = Generator::new(formula, &constant, setting.target, setting.precision);
+    generator.cold_weights = setting.has_cold_weights();
+    generator.next_weight_bytes = setting.next_weight_bytes;
     let work = cost::Work::of(&generator, &axes, &store);
     let action = match action {
         Action::Skip(clips) => {

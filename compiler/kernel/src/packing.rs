@@ -53,8 +53,8 @@ impl Packing {
         }
     }
 
-    fn panel_bytes(&self, source: &Array) -> usize {
-        let (lines, line_bytes) = (count(&self.inner), self.width * source.dtype().size());
+    fn panel_bytes(&self, dtype: DType) -> usize {
+        let (lines, line_bytes) = (count(&self.inner), self.width * dtype.size());
         match &self.recoding {
             None => lines * line_bytes,
             Some(Recoding::Mix(matrix)) => lines / matrix[0].len() * matrix.len() * line_bytes,
@@ -65,8 +65,8 @@ impl Packing {
     }
 
     /// The size of the packed form of `source`.
-    pub fn bytes(&self, source: &Array) -> usize {
-        count(&self.outer) * self.column.extent.div_ceil(self.width) * self.panel_bytes(source)
+    pub fn bytes(&self, dtype: DType) -> usize {
+        count(&self.outer) * self.column.extent.div_ceil(self.width) * self.panel_bytes(dtype)
     }
 
     /// Fills `packed`, which is zeroed and aligned.
@@ -80,7 +80,7 @@ impl Packing {
         let panels = offsets(&self.outer)
             .into_iter()
             .flat_map(firsts)
-            .zip(packed.chunks_exact_mut(self.panel_bytes(source)));
+            .zip(packed.chunks_exact_mut(self.panel_bytes(source.dtype())));
         // In the source's order, so that each of its cache lines is used up while it is near.
         let mut lines: Vec<(i64, usize)> = offsets(&self.inner).into_iter().zip(0..).collect();
         lines.sort_unstable();

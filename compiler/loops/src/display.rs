@@ -100,6 +100,7 @@ impl Function {
                 Locality::L1 => write!(out, "prefetch {address} l1"),
                 Locality::L2 => write!(out, "prefetch {address} l2"),
                 Locality::Streaming => write!(out, "prefetch {address} streaming"),
+                Locality::Exclusive => write!(out, "prefetch {address} exclusive"),
             },
             Statement::For {
                 counter,

@@ -95,6 +95,8 @@ pub enum Locality {
     L1,
     L2,
     Streaming,
+    /// The first level, with the line taken from other cores so that a store need not wait.
+    Exclusive,
 }
 
 /// Computes a register, whose [`Kind`] gives the result's element type and lanes.

@@ -138,6 +138,8 @@ intrinsics! {
     PrefetchT1,
     /// `(address)`: prefetches data that will be read once.
     PrefetchNta,
+    /// `(address)`: prefetches a line that will be written, and takes it from other cores.
+    PrefetchW,
 
     /// `(x)`: `x`, held in a register from here on even if it is a constant or a load.
     Hold,

@@ -150,6 +150,7 @@ impl<'e> Emitter<'e> {
             Locality::L1 => Intrinsic::PrefetchT0,
             Locality::L2 => Intrinsic::PrefetchT1,
             Locality::Streaming => Intrinsic::PrefetchNta,
+            Locality::Exclusive => Intrinsic::PrefetchW,
         };
         if self.is_wide() {
             self.call(intrinsic, &[self.address(pointer)], None);

@@ -166,6 +166,7 @@ impl Generator {
     /// A buffer that holds the constant which `id` loads from, rearranged.
     pub fn packed_buffer(&mut self, id: Id, packing: Packing) -> usize {
         let (source, _) = self.linear_constant(id).expect("the caller checked");
+        self.packed_bytes += packing.bytes(self.formula.dtype(id));
         self.buffers.push(Buffer {
             argument: Argument::Packed(source, packing),
             constant: false,

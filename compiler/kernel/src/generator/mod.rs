@@ -41,8 +41,8 @@ pub(crate) struct Generator {
     workspace: Option<Dim>,
     workspace_bytes: Dim,
     tasks: Dim,
-    /// How many tasks this call ran before the present one.
-    tasks_done: Dim,
+
+    call: tasks::Call,
     /// Values that one loop over a row saves for later ones.
     stashes: FxHashMap<Id, reduce::Stash>,
     /// For a load at a short stride, those that are needed too and fill the gaps between its lanes.
@@ -54,6 +54,10 @@ pub(crate) struct Generator {
     pub destination: Option<(usize, Dim, DType)>,
     /// Whether the model has more weights than the caches keep from one call to the next.
     pub cold_weights: bool,
+    /// The size of the constants that it has packed so far.
+    pub packed_bytes: usize,
+    /// How many bytes of the weights after those it should fetch for the next kernel.
+    pub next_weight_bytes: usize,
     /// Which taps of the kernel's convolution meet only zeros.
     pub skippable: Vec<Clip>,
 }
@@ -110,13 +114,15 @@ impl Generator {
             workspace: None,
             workspace_bytes: Dim::ZERO,
             tasks: Dim::ONE,
-            tasks_done: Dim::ZERO,
+            call: tasks::Call::default(),
             stashes: FxHashMap::default(),
             neighbours: FxHashMap::default(),
             rows_together: 1,
             destination: None,
             streaming: Streaming::Nothing,
             cold_weights: false,
+            packed_bytes: 0,
+            next_weight_bytes: 0,
             skippable: Vec::new(),
         }
     }
@@ -146,6 +152,7 @@ impl Generator {
             sizes: self.sizes.into_iter().map(|size| size.0).collect(),
             tasks: self.tasks,
             workspace_bytes,
+            packed_bytes: self.packed_bytes,
             cycles: work.cycles,
             operations: work.operations,
         }

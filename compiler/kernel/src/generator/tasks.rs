@@ -6,6 +6,14 @@ use tensorlift_loops::{Instruction, Kind};
 use super::{Generator, Span, is_at_most};
 use crate::extent;
 
+/// Which tasks one call of the kernel runs.
+#[derive(Default)]
+pub(super) struct Call {
+    first: Dim,
+    present: Dim,
+    end: Dim,
+}
+
 impl Generator {
     /// Opens the loop over the kernel's tasks, one for each index of `shape`.
     pub fn each_task(&mut self, shape: &[Dim], body: impl FnOnce(&mut Self, Vec<Dim>)) {
@@ -15,9 +23,14 @@ impl Generator {
         }
         let [start, end] = [Instruction::FirstTask, Instruction::EndTask]
             .map(|bound| self.define(Kind::Integer, bound));
-        let first = self.name(start, self.tasks.clone());
+        let [first, last] =
+            [(start, 0), (end, 1)].map(|(bound, more)| self.name(bound, &self.tasks + more));
         self.count(start, end, &self.tasks.clone(), |this, task| {
-            this.tasks_done = &task - first;
+            this.call = Call {
+                first,
+                present: task.clone(),
+                end: last,
+            };
             let index = unflatten_index(&task, shape);
             let index = index
                 .iter()
@@ -39,11 +52,22 @@ impl Generator {
         });
     }
 
+    /// The number of the present task, and how many there are.
+    pub fn task_among_all(&self) -> (Dim, Dim) {
+        (self.call.present.clone(), self.tasks.clone())
+    }
+
+    /// 1 if other calls run some of the tasks, as they do on several threads, and otherwise 0.
+    pub fn shares_tasks(&mut self) -> Dim {
+        let others = &self.tasks - &self.call.end + &self.call.first;
+        self.opaque(&others.minimum(&self.tasks - 1).minimum(1), 2)
+    }
+
     /// Runs `prepare` unless the task before, which differs only in its last index, has just run it.
     pub fn unless_prepared(&mut self, last_index: &Dim, prepare: impl FnOnce(&mut Self)) {
         let mut prepare = Some(prepare);
         self.branch_less(
-            &last_index.minimum(&self.tasks_done),
+            &last_index.minimum(&self.call.present - &self.call.first),
             &Dim::ONE,
             &mut |this, needed| {
                 if let Some(prepare) = prepare.take_if(|_| needed) {
@@ -88,8 +112,8 @@ impl Generator {
         let before = self.workspace_bytes.clone();
         let (mut tasks, mut workspace_bytes) = (Dim::ZERO, before.clone());
         self.branch_less(&Dim::ZERO, condition, &mut |this, holds| {
-            (this.tasks, this.tasks_done, this.workspace_bytes) =
-                (Dim::ONE, Dim::ZERO, before.clone());
+            (this.tasks, this.call, this.workspace_bytes) =
+                (Dim::ONE, Call::default(), before.clone());
             this.stashes.clear();
             body(this, holds);
             tasks = &tasks

@@ -243,7 +243,10 @@ impl Product {
             .ceil()
             .min((tiles / 8.0).floor());
         // Threads that keep to their own rows from layer to layer find them in their own caches.
-        let by_rows = if all_panels_fit && tiles >= 4.0 {
+        // Each then reads all the weights, which pays unless those far outweigh the output.
+        let has_many_rows =
+            self.packed_constant().is_some() && tiles >= 16.0 && 3.0 * rows as f64 >= steps;
+        let by_rows = if (all_panels_fit && tiles >= 4.0) || has_many_rows {
             2.0
         } else {
             1.0

@@ -1,12 +1,12 @@
 //! Fetches memory while a tile is computed, a little at each step of its sum.
 
-use tensorlift_graph::{Dim, flatten_index};
+use tensorlift_graph::{DType, Dim, flatten_index};
 use tensorlift_loops::Locality;
 
 use super::{Block, Product, Source, Tile, underlying_load};
 use crate::cost::volume;
 use crate::generator::{CACHE_LINE, Generator, Span, is_at_most};
-use crate::{Expr, estimate, extent};
+use crate::{Expr, Store, estimate, extent};
 
 /// How far ahead weights that only one tile reads are fetched, in bytes: from memory, and from a cache.
 const MEMORY_DISTANCE: usize = 4096;
@@ -14,6 +14,9 @@ const CACHE_DISTANCE: usize = 1024;
 
 /// The same for lines that lie far apart, each of which may need a page looked up.
 const SCATTERED_DISTANCE: usize = 8192;
+
+/// The most bytes of the next kernel's weights to fetch at each step. More would hold this one up.
+const NEXT_KERNEL_PACE: usize = 32;
 
 #[derive(Clone)]
 pub(crate) struct Lookahead {
@@ -117,11 +120,46 @@ impl Product {
     ) -> Vec<Lookahead> {
         let mut all = Vec::from_iter(self.next_weights(generator, block, first_row));
         all.extend(self.next_lines(generator, block));
+        all.extend(self.next_kernel(generator, block, first_row));
         if estimate(&block.rows.length) > 4.0 * self.shape.rows as f64 {
             all.extend(self.next_rows(generator, block, first_row));
             all.extend(self.epilogue_rows(generator, block, first_row));
         }
         all
+    }
+
+    /// Fetches pieces spread evenly over the next kernel's weights, which each thread then meets in its
+    /// own share. One thread alone does not outrun memory there, and fetches nothing.
+    fn next_kernel(
+        &self,
+        generator: &mut Generator,
+        block: &Block,
+        first_row: &Dim,
+    ) -> Option<Lookahead> {
+        self.packed_constant()?;
+        let (load, _) = underlying_load(&generator.formula, block.tile.right)?;
+        let Expr::Load { buffer, .. } = generator.formula[load] else {
+            return None;
+        };
+        let (task, tasks) = generator.task_among_all();
+        let (part, parts) = block.part.clone().unwrap_or((Dim::ZERO, Dim::ONE));
+        let tiles = block.rows.length.ceil_div(self.shape.rows).bounds().1;
+        let pieces = (tasks * &parts * tiles).as_usize()?;
+        let gap = generator.next_weight_bytes.checked_div(pieces)? / CACHE_LINE * CACHE_LINE;
+        let (step, steps) = progress(block.tile.depth);
+        let pace = gap
+            .checked_div(steps.bounds().1 as usize)?
+            .min(NEXT_KERNEL_PACE);
+        (pace > 0).then_some(())?;
+        let tile = (first_row - &block.rows.start).floor_div(self.shape.rows);
+        let piece = (task * parts + part) * tiles + tile;
+        let own_bytes = generator.packed_bytes.into();
+        let start = generator.element_address(buffer, &own_bytes, DType::U8);
+        Some(Lookahead {
+            address: start + (piece * gap + step * pace) * generator.shares_tasks(),
+            amount: Amount::PerStep(pace),
+            locality: Locality::L2,
+        })
     }
 
     /// Fetches the weights that come next, unless all of them fit the first-level cache.
@@ -230,7 +268,7 @@ impl Product {
         })
     }
 
-    /// Fetches the rows that the epilogue will read, so that they are there when their sums are.
+    /// Fetches the rows that the epilogue will read and write, so that they are there when their sums are.
     fn epilogue_rows(
         &self,
         generator: &mut Generator,
@@ -242,7 +280,17 @@ impl Product {
         let steps_per_row = 1_usize << (estimate(&steps) as usize / self.shape.rows).max(1).ilog2();
         let present_row = step.floor_div(steps_per_row).minimum(row.highest());
         let mut found = Vec::new();
-        for id in generator.formula.reach_in_one_loop(&[self.store.value]) {
+        let formula = &mut generator.formula;
+        let Store { buffer, at, value } = self.store.clone();
+        let output = formula.load(buffer, at, formula.dtype(value));
+        let mut places = formula.reach_in_one_loop(&[value]);
+        // A small output replaces lines that other cores still hold.
+        let elements = volume(&self.batch) * volume(&self.rows) * extent(&self.column);
+        let is_contended = 4.0 * estimate(&elements) <= generator.target.l2_bytes as f64;
+        if is_contended && !places.contains(&output) {
+            places.push(output);
+        }
+        for id in places {
             let (placed, dtype) = (
                 generator.at_flat(id, &self.rows, &(first_row + &row)),
                 generator.formula.dtype(id),
@@ -257,7 +305,11 @@ impl Product {
                 found.push(Lookahead {
                     address,
                     amount: Amount::PerPass(generator.width() * dtype.size()),
-                    locality: Locality::L1,
+                    locality: if is_contended && id == output {
+                        Locality::Exclusive
+                    } else {
+                        Locality::L1
+                    },
                 });
             }
         }

@@ -101,6 +101,7 @@ impl Winograd<'_> {
             let steps = self.steps(&alike[0]);
             generator.repeat(&alike.len().into(), |generator, number| {
                 let first_step = &first_step + &number * steps;
+                self.fetch_outputs(generator, task, &(&number + first_plane));
                 self.multiply_point(
                     generator,
                     task,

@@ -1,10 +1,10 @@
 //! Transforms a tile of the input to its points, and the points' sums back.
 
 use tensorlift_graph::{Dim, Scalar, unflatten_index};
-use tensorlift_loops::{Instruction, Kind, Register};
+use tensorlift_loops::{Instruction, Kind, Locality, Register};
 
 use super::matrices::Transform;
-use super::{F32, Planes, Sliding, Winograd};
+use super::{F32, Planes, Sliding, Task, Winograd};
 use crate::cost::volume;
 use crate::generator::{Generator, Span};
 use crate::product::{Product, flat_position};
@@ -86,6 +86,43 @@ impl Winograd<'_> {
         }
     }
 
+    /// The outputs of the present tile, and the position of one among them.
+    fn outputs(&self, generator: &Generator) -> (Vec<Span>, Dim) {
+        let (mut spans, mut position) = (Vec::new(), Dim::ZERO);
+        for Sliding {
+            output, transform, ..
+        } in &self.sliding
+        {
+            let start = generator.resolve(&output.into());
+            position = position * transform.outputs + output - &start;
+            spans.push(Span {
+                axis: output.clone(),
+                length: (extent(output) - &start).minimum(transform.outputs),
+                start,
+            });
+        }
+        (spans, position)
+    }
+
+    /// Takes one plane's share of the task's outputs from other cores, so that their stores need not wait.
+    pub(super) fn fetch_outputs(&self, generator: &mut Generator, task: &Task, plane: &Dim) {
+        let Product { store, column, .. } = self.product;
+        if store.at.value.slope(column) != Some(Dim::ONE) || !store.at.lookups.is_empty() {
+            return;
+        }
+        let share = task
+            .tiles
+            .block(plane, self.block_tiles.div_ceil(self.points.len()));
+        let dtype = generator.formula.dtype(store.value);
+        self.each_tile(generator, &share, |generator, _| {
+            let (spans, _) = self.outputs(generator);
+            generator.each_of(&spans, &mut |generator| {
+                let start = generator.element_address(store.buffer, &store.at.value, dtype);
+                generator.prefetch(&start, task.sums.line * dtype.size(), Locality::Exclusive);
+            });
+        });
+    }
+
     /// `direct` is the same sum with no transforms.
     pub(super) fn transform_output(
         &self,
@@ -131,19 +168,7 @@ impl Winograd<'_> {
             });
         });
 
-        let (mut spans, mut position) = (Vec::new(), Dim::ZERO);
-        for Sliding {
-            output, transform, ..
-        } in &self.sliding
-        {
-            let start = generator.resolve(&output.into());
-            position = position * transform.outputs + output - &start;
-            spans.push(Span {
-                axis: output.clone(),
-                length: (extent(output) - &start).minimum(transform.outputs),
-                start,
-            });
-        }
+        let (spans, position) = self.outputs(generator);
         let probe = generator.read(probe);
         let finite = generator.map(Scalar::Equal, &[probe, probe]);
         let spoilt = generator.map(Scalar::Not, &[finite]);

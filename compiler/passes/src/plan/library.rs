@@ -3,12 +3,16 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use tensorlift_graph::{Array, Graph, Op};
-use tensorlift_kernel::{Kernel, Packing, Precision, Schedule, schedule};
+use tensorlift_kernel::{Kernel, Packing, Precision, Schedule, Setting, schedule};
 use tensorlift_loops::{ALIGNMENT, Function, Target, Weight};
 
 /// Distinct kernels, numbered in order of first use.
 #[derive(Default)]
-pub(super) struct Library(FxHashMap<Kernel, usize>);
+pub(super) struct Library {
+    numbers: FxHashMap<Kernel, usize>,
+    /// The kernel of each launch.
+    launches: Vec<usize>,
+}
 
 /// The same, scheduled, with the weights that they have asked for so far.
 pub(super) struct Scheduled {
@@ -21,12 +25,14 @@ pub(super) struct Scheduled {
 
 impl Library {
     pub fn add(&mut self, kernel: Kernel) -> usize {
-        let next = self.0.len();
-        *self.0.entry(kernel).or_insert(next)
+        let next = self.numbers.len();
+        let number = *self.numbers.entry(kernel).or_insert(next);
+        self.launches.push(number);
+        number
     }
 
     pub fn schedule(self, graph: &Graph, target: &Target, precision: Precision) -> Scheduled {
-        let mut kernels: Vec<(Kernel, usize)> = self.0.into_iter().collect();
+        let mut kernels: Vec<(Kernel, usize)> = self.numbers.into_iter().collect();
         kernels.sort_by_key(|kernel| kernel.1);
         let bytes = |value| {
             if let Op::Constant(array) = &graph[value].op {
@@ -35,11 +41,25 @@ impl Library {
                 0
             }
         };
-        let weight_bytes = graph.values().map(bytes).sum();
-        let schedules = kernels
+        let setting = Setting {
+            target: *target,
+            precision,
+            weight_bytes: graph.values().map(bytes).sum(),
+            next_weight_bytes: 0,
+        };
+        let mut schedules: Vec<Schedule> = kernels
             .par_iter()
-            .map(|kernel| schedule(&kernel.0, target, precision, weight_bytes))
+            .map(|kernel| schedule(&kernel.0, setting))
             .collect();
+        if setting.has_cold_weights() {
+            for (number, next_weight_bytes) in fetchers(&self.launches, &schedules) {
+                let setting = Setting {
+                    next_weight_bytes,
+                    ..setting
+                };
+                schedules[number] = schedule(&kernels[number].0, setting);
+            }
+        }
         Scheduled {
             schedules,
             weights: Vec::new(),
@@ -47,6 +67,19 @@ impl Library {
             offsets: FxHashMap::default(),
         }
     }
+}
+
+/// The kernels that should fetch weights for the next launch that has any, and how many bytes.
+fn fetchers(launches: &[usize], schedules: &[Schedule]) -> FxHashMap<usize, usize> {
+    let has_weights = |number: &usize| schedules[*number].packed_bytes > 0;
+    let weighted: Vec<usize> = launches.iter().copied().filter(has_weights).collect();
+    let fetched = |pair: &[usize]| {
+        Some((
+            pair[0],
+            schedules[pair[0]].should_fetch_for(&schedules[pair[1]])?,
+        ))
+    };
+    weighted.windows(2).filter_map(fetched).collect()
 }
 
 impl Scheduled {
@@ -59,9 +92,9 @@ impl Scheduled {
         );
         *self.offsets.entry(key).or_insert_with(|| {
             let (source, packing, offset) = (source.clone(), packing.cloned(), self.weight_bytes);
-            let bytes = packing
-                .as_ref()
-                .map_or(source.bytes().len(), |packing| packing.bytes(&source));
+            let bytes = packing.as_ref().map_or(source.bytes().len(), |packing| {
+                packing.bytes(source.dtype())
+            });
             let fill = Box::new(move |destination: &mut [u8]| match &packing {
                 Some(packing) => packing.fill(&source, destination),
                 None => destination.copy_from_slice(source.bytes()),

@@ -48,6 +48,7 @@ impl Selector<'_> {
             (_, Some(PrefetchT0), &[pointer]) => self.prefetch(Prefetcht0, pointer),
             (_, Some(PrefetchT1), &[pointer]) => self.prefetch(Prefetcht1, pointer),
             (_, Some(PrefetchNta), &[pointer]) => self.prefetch(Prefetchnta, pointer),
+            (_, Some(PrefetchW), &[pointer]) => self.prefetch(Prefetchw, pointer),
             (_, Some(_), _) => Err(Refusal::Types),
             (
                 InstructionData::NullAry {

@@ -213,7 +213,7 @@ fn addresses_of_every_shape() {
                     let base = b.offset(input, outer);
                     let sum = b.ins().iadd(scaled, base);
                     let address = b.offset(sum, 16);
-                    for prefetch in [PrefetchT0, PrefetchT1, PrefetchNta] {
+                    for prefetch in [PrefetchT0, PrefetchT1, PrefetchNta, PrefetchW] {
                         b.effect(prefetch, &[address]);
                     }
                     let x = b.load(I64, address, 8);
