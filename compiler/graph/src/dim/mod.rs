@@ -171,8 +171,17 @@ impl Dim {
 
     /// How much this grows when `symbol` grows by one, if that does not depend on `symbol`.
     pub fn slope(&self, symbol: &Symbol) -> Option<Dim> {
-        let (slope, rest) = self.split_linear(&Atom::Symbol(symbol.clone()));
-        (!slope.mentions(symbol) && !rest.mentions(symbol)).then_some(slope)
+        let mentions = |atom: &Atom| atom.any_symbol(&mut |other| other == symbol);
+        let mut slope = Terms::new();
+        for term in self.terms() {
+            if let Some(position) = term.factors.iter().position(mentions) {
+                let mut term = term.clone();
+                let is_plain = matches!(term.factors.remove(position), Atom::Symbol(_));
+                (is_plain && !term.factors.iter().any(mentions)).then_some(())?;
+                slope.push(term);
+            }
+        }
+        Some(Dim::from_terms(slope.drain(..)))
     }
 
     /// Writes this as `slope * atom + rest`, where no term of `rest` has the factor `atom`.
@@ -203,18 +212,25 @@ impl Dim {
                 &call.2.substitute(replacement),
             ),
         };
-        let (mut kept, mut replaced) = (Terms::new(), Dim::ZERO);
+        let (mut terms, mut constant) = (Terms::new(), self.constant);
         for term in self.terms() {
             let changes =
                 |atom: &Atom| atom.any_symbol(&mut |symbol| replacement(symbol).is_some());
             if term.factors.iter().any(changes) {
                 let product: Dim = term.factors.iter().map(replace).product();
-                replaced = replaced.plus_multiple(&product, term.coefficient);
+                let scaled = |part: &Term| {
+                    part.with_coefficient(part.coefficient.wrapping_mul(term.coefficient))
+                };
+                terms.extend(product.terms().iter().map(scaled));
+                constant = constant.wrapping_add(product.constant.wrapping_mul(term.coefficient));
             } else {
-                kept.push(term.clone());
+                terms.push(term.clone());
             }
         }
-        Dim::from_canonical(kept.drain(..), self.constant) + replaced
+        Dim {
+            constant,
+            ..Dim::from_terms(terms.drain(..))
+        }
     }
 
     /// Replaces one symbol.
