@@ -185,15 +185,7 @@ impl Attention {
             at: rows.at(flat_position(&self.depth)),
             value,
         };
-        let spans: Vec<Span> = self
-            .depth
-            .iter()
-            .map(Span::whole)
-            .chain([block.clone()])
-            .collect();
-        Nest::writing(generator, &self.depth, packed, &self.query)
-            .padded()
-            .run(generator, &spans);
+        Nest::pack(generator, &self.depth, block, packed);
     }
 
     /// Leaves the results for one block of queries in the workspace.

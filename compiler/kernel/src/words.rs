@@ -214,15 +214,7 @@ impl Words {
             at: (self.position() * width + column).into(),
             value,
         };
-        let spans: Vec<Span> = self
-            .axes
-            .iter()
-            .map(Span::whole)
-            .chain([columns.clone()])
-            .collect();
-        Nest::writing(generator, &self.axes, store, &columns.axis)
-            .padded()
-            .run(generator, &spans);
+        Nest::pack(generator, &self.axes, columns, store);
     }
 
     /// The words of `factor`, put together from its elements.

@@ -210,23 +210,18 @@ impl<'g> Tensor<'g> {
     /// Zeros of this tensor's shape and element type.
     #[track_caller]
     pub fn zeros_like(self) -> Tensor<'g> {
-        self.operator("zeros_like", || {
-            Ok(self
-                .builder()
-                .constant_as(0, self.dtype())
-                .expanded(&self.shape()))
-        })
+        self.operator("zeros_like", || Ok(self.filled_like(0)))
     }
 
     /// Ones of this tensor's shape and element type.
     #[track_caller]
     pub fn ones_like(self) -> Tensor<'g> {
-        self.operator("ones_like", || {
-            Ok(self
-                .builder()
-                .constant_as(1, self.dtype())
-                .expanded(&self.shape()))
-        })
+        self.operator("ones_like", || Ok(self.filled_like(1)))
+    }
+
+    fn filled_like(self, number: i32) -> Tensor<'g> {
+        let element = self.builder().constant_as(number, self.dtype());
+        element.expanded(&self.shape())
     }
 
     /// The extents, as an `i32` vector.

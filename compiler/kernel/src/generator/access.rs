@@ -131,6 +131,17 @@ impl Generator {
         } else {
             (self.width(), self.mask_for(buffer, access))
         };
+        self.load_lanes(bytes, access, dtype, lanes, mask)
+    }
+
+    fn load_lanes(
+        &mut self,
+        bytes: &Dim,
+        access: Access,
+        dtype: DType,
+        lanes: usize,
+        mask: Option<Register>,
+    ) -> Register {
         let address = self.address(bytes);
         self.vector(
             dtype,
@@ -218,16 +229,7 @@ impl Generator {
         lanes: usize,
         mask: Option<Register>,
     ) -> Register {
-        let (address, access) = (self.address(bytes), Access::Contiguous);
-        self.vector(
-            dtype,
-            lanes,
-            Instruction::Load {
-                address,
-                access,
-                mask,
-            },
-        )
+        self.load_lanes(bytes, Access::Contiguous, dtype, lanes, mask)
     }
 
     /// The address of the present chunk's first element. The others follow at a fixed stride.

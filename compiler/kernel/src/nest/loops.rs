@@ -112,12 +112,18 @@ impl Nest {
         }
     }
 
-    /// Lets it fill the unused lanes of the last vector too.
-    pub fn padded(self) -> Nest {
-        Nest {
+    /// Writes `block` at each index of `lines`, into a buffer with room for the unused lanes too.
+    pub fn pack(generator: &mut Generator, lines: &[Symbol], block: &Span, store: Store) {
+        let spans: Vec<Span> = lines
+            .iter()
+            .map(Span::whole)
+            .chain([block.clone()])
+            .collect();
+        let nest = Nest {
             padded: true,
-            ..self
-        }
+            ..Nest::writing(generator, lines, store, &block.axis)
+        };
+        nest.run(generator, &spans);
     }
 
     /// How many positions of `axis` one step of its loop takes.

@@ -244,27 +244,20 @@ impl Product {
             at: at.clone().into(),
             value,
         };
-        let spans: Vec<Span> = self
-            .depth
-            .iter()
-            .map(Span::whole)
-            .chain([columns.clone()])
-            .collect();
+        let lines: Vec<Span> = self.depth.iter().map(Span::whole).collect();
         let contiguous = underlying_load(&generator.formula, value)
             .is_some_and(|(_, at)| at.value.slope(&self.column) == Some(Dim::ONE));
         let pack = |generator: &mut Generator| {
             if contiguous {
                 // Choosing the width of a line once keeps masks out of the loop.
                 generator.with_lanes(columns, width, &mut |generator| {
-                    generator.each_of(&spans[..self.depth.len()], &mut |generator| {
+                    generator.each_of(&lines, &mut |generator| {
                         let line = generator.value(value);
                         generator.unmasked(|generator| generator.store(buffer, &store.at, line));
                     });
                 });
             } else {
-                Nest::writing(generator, &self.depth, store, &self.column)
-                    .padded()
-                    .run(generator, &spans);
+                Nest::pack(generator, &self.depth, columns, store);
             }
         };
         // If there is one panel in all, it serves each block of rows that this worker takes.

@@ -110,9 +110,10 @@ impl Winograd<'_> {
         if store.at.value.slope(column) != Some(Dim::ONE) || !store.at.lookups.is_empty() {
             return;
         }
-        let share = task
+        let mut share = task
             .tiles
             .block(plane, self.block_tiles.div_ceil(self.points.len()));
+        share.length = share.length.maximum(0);
         let dtype = generator.formula.dtype(store.value);
         self.each_tile(generator, &share, |generator, _| {
             let (spans, _) = self.outputs(generator);
