@@ -258,3 +258,30 @@ fn a_convolution_with_few_outputs_sums_along_packed_weights() {
     );
     assert!(!plan(text).kernels[0].to_string().contains("stride"));
 }
+
+#[test]
+fn a_product_with_time_to_spare_fetches_the_next_kernels_weights() {
+    // The second product has few rows, so each weight serves little arithmetic.
+    let graph = parse(
+        "v0: f32[224, 64] = input x
+         v1: f32[64, 64] = weights
+         v2: f32[224, 64] = contract v0, v1
+         v3: f32[4, 3584] = reshape v2
+         v4: f32[3584, 16] = weights
+         v5: f32[4, 16] = contract v3, v4
+         output v5",
+    );
+    let fetchers = |l2_bytes| {
+        let target = Target {
+            l2_bytes,
+            ..Target::baseline(Cpu::X86V4)
+        };
+        let program = tensorlift_passes::plan(&graph, &target).unwrap();
+        let fetches = |line: &str| line.contains("prefetch") && line.ends_with("l2");
+        let kernels = program.kernels.iter();
+        Vec::from_iter(kernels.map(|kernel| kernel.to_string().lines().any(fetches)))
+    };
+    assert_eq!(fetchers(8 << 10), [true, false]);
+    // Weights that stay in the caches need no fetching.
+    assert_eq!(fetchers(1 << 20), [false, false]);
+}
