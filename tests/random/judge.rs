@@ -8,8 +8,12 @@ use crate::case::{Call, Feed};
 use crate::exact::in_f64;
 use crate::noise::disturb;
 
-/// How many disturbed runs to try before a difference counts as a fault.
-pub const THOROUGH: usize = 48;
+/// How many disturbed runs to try before a difference counts as a fault. Beside a pole, or where a
+/// sum must come out exactly whole, only one run in hundreds shows what rounding can do.
+pub const THOROUGH: usize = 2000;
+
+/// As many as explain nearly all differences. They are kept for later calls.
+pub const USUAL: usize = 48;
 
 /// As many as explain most differences.
 pub const HASTY: usize = 3;
@@ -127,7 +131,10 @@ impl<'a> Judge<'a> {
     }
 
     fn disturbed(&mut self, run: usize, call: usize) -> &Outcome {
-        if run == self.disturbed.len() {
+        if run >= USUAL {
+            self.disturbed.truncate(USUAL);
+        }
+        if run >= self.disturbed.len() {
             self.disturbed.push(Disturbed {
                 interpreter: Interpreter::new(disturb(self.graph, run as u64)),
                 outcomes: vec![None; self.feeds.len()],
@@ -136,7 +143,7 @@ impl<'a> Judge<'a> {
         let Disturbed {
             interpreter,
             outcomes,
-        } = &mut self.disturbed[run];
+        } = &mut self.disturbed[run.min(USUAL)];
         // Only states tie a call to the earlier ones.
         let first = if self.graph.states.is_empty() {
             call

@@ -4,7 +4,8 @@
 //! integers and comparisons alike. No fixed tolerance could be both tight and free of false alarms.
 
 use tensorlift_graph::{
-    Array, DType, Dim, Graph, Monoid, Movement, Op, Pass, Rebuild, Scalar, Stride, Value,
+    Array, Convolution, DType, Dim, Graph, Monoid, Movement, Op, Padding, Pass, Rebuild, Scalar,
+    Stride, Value,
 };
 
 use crate::dice::Dice;
@@ -88,8 +89,8 @@ impl Disturber<'_> {
         let own = self.map(Abs, &[exact]);
         // What the error is relative to.
         let scale = match &node.op {
-            Op::Map(Div | Sqrt) => own,
-            Op::Map(function @ (Add | Sub | Mul)) => {
+            Op::Map(Sqrt) => own,
+            Op::Map(function @ (Add | Sub | Mul | Div)) => {
                 let function = if *function == Sub { Add } else { *function };
                 self.on_magnitudes(Op::Map(function), &node.operands)
             }
@@ -99,10 +100,7 @@ impl Disturber<'_> {
             {
                 self.map_with(Max, own, tiny)
             }
-            Op::Convolve(_) => {
-                let scale = self.on_magnitudes(node.op.clone(), &node.operands);
-                self.share_within_channels(scale)
-            }
+            Op::Convolve(convolution) => self.shared_within_channels(convolution, &node.operands),
             _ => self.on_magnitudes(node.op.clone(), &node.operands),
         };
         let noise = self.noise(&node.ty.shape);
@@ -115,13 +113,15 @@ impl Disturber<'_> {
             let (cancels, zero) = (self.map(Less, &[own, most]), self.map_with(Mul, noise, 0.0));
             moved = self.map(Select, &[cancels, zero, moved]);
         }
-        if scale != own && !matches!(node.op, Op::Map(Exp | Expm1 | Sinh | Cosh | Pow)) {
-            // Terms that are too large together may overflow in one order and not in another.
+        // Terms that are too large together may overflow in one order and not in another.
+        let may_overflow =
+            scale != own && !matches!(node.op, Op::Map(Div | Exp | Expm1 | Sinh | Cosh | Pow));
+        let mut wild = self.map_with(Mul, noise, f64::INFINITY);
+        if self.dice.one_in(2) {
+            wild = self.map(Sub, &[wild, wild]);
+        }
+        if may_overflow {
             let safe = self.map_with(LessEqual, scale, huge);
-            let mut wild = self.map_with(Mul, noise, f64::INFINITY);
-            if self.dice.one_in(2) {
-                wild = self.map(Sub, &[wild, wild]);
-            }
             moved = self.map(Select, &[safe, moved, wild]);
         }
         let zero = self.fill(scale, 0.0);
@@ -129,10 +129,24 @@ impl Disturber<'_> {
             self.map_with(Less, scale, f64::INFINITY),
             self.map(Less, &[zero, scale]),
         );
-        let (applies, moved) = (
-            self.map(And, &[finite, nonzero]),
-            self.map(Cast(node.ty.dtype), &[moved]),
-        );
+        let mut applies = self.map(And, &[finite, nonzero]);
+        if matches!(node.op, Op::Contract | Op::Convolve(_)) {
+            // Beside an infinite term, a product that overflows gives NaN unless it is fused.
+            let bounded = |&operand: &Value| {
+                let magnitude = self.magnitude(operand);
+                self.finite_part(magnitude)
+            };
+            let operands: Vec<Value> = node.operands.iter().map(bounded).collect();
+            let finite_terms = self.add(node.op.clone(), &operands);
+            let (limit, infinite) = (
+                self.fill(scale, huge),
+                self.map_with(Equal, scale, f64::INFINITY),
+            );
+            let overflows = self.map(Less, &[limit, finite_terms]);
+            let either = self.map(And, &[infinite, overflows]);
+            applies = self.map(Or, &[applies, either]);
+        }
+        let moved = self.map(Cast(node.ty.dtype), &[moved]);
         let result = self.map(Select, &[applies, moved, value]);
         if matches!(node.op, Op::Map(_)) {
             result
@@ -141,16 +155,39 @@ impl Disturber<'_> {
         }
     }
 
-    /// Raises each element to the largest finite one of its image, as Winograd's method mixes neighbours.
-    fn share_within_channels(&mut self, scale: Value) -> Value {
+    /// The magnitude of each sum, raised to the largest finite one of its image. Winograd's method mixes
+    /// neighbours, and so also the windows that overhang the image.
+    fn shared_within_channels(&mut self, convolution: &Convolution, operands: &[Value]) -> Value {
+        let op = Op::Convolve(convolution.clone());
+        let scale = self.on_magnitudes(op.clone(), operands);
         let shape = self.rebuild.target.shape(scale).to_vec();
-        let finite = self.map_with(Scalar::Less, scale, f64::INFINITY);
-        let zero = self.map(Scalar::Cast(DType::F64), &[finite]);
-        let bounded = self.map(Scalar::Select, &[finite, scale, zero]);
+        let [image, filter] = [0, 1].map(|operand| self.magnitude(operands[operand]));
+        let windows = convolution.windows(self.rebuild.target.shape(filter));
+        let overhangs = windows
+            .iter()
+            .map(|window| &window.size * (window.dilation * window.stride));
+        let paddings = [Dim::ZERO; 2]
+            .into_iter()
+            .chain(overhangs)
+            .map(|after| Padding {
+                before: Dim::ZERO,
+                after,
+            });
+        let zero = self.add(Op::Constant(Array::scalar(0.0_f64)), &[]);
+        let image = self.add(Op::Pad(paddings.collect()), &[image, zero]);
+        let neighbours = self.add(op, &[image, filter]);
+        let bounded = self.finite_part(neighbours);
         let (monoid, axes) = (Monoid::Max, (2..shape.len()).collect());
         let peak = self.add(Op::Reduce { monoid, axes }, &[bounded]);
         let peak = self.add(Op::View(Movement::Broadcast(shape)), &[peak]);
         self.map(Scalar::Max, &[scale, peak])
+    }
+
+    /// Replaces the magnitudes that are infinite or NaN by 0.
+    fn finite_part(&mut self, magnitudes: Value) -> Value {
+        let finite = self.map_with(Scalar::Less, magnitudes, f64::INFINITY);
+        let zero = self.fill(magnitudes, 0.0);
+        self.map(Scalar::Select, &[finite, magnitudes, zero])
     }
 
     /// Gives each zero a random sign.

@@ -10,7 +10,7 @@ use tensorlift_graph::Graph;
 use crate::dice::Dice;
 use crate::generate::generate;
 use crate::host::Isolation;
-use crate::judge::{HASTY, Judge, THOROUGH};
+use crate::judge::{HASTY, Judge, THOROUGH, USUAL};
 use crate::shrink::Shrinker;
 use crate::subject::Subject;
 
@@ -75,7 +75,7 @@ pub fn shrink(seed: u64, subject: Subject) -> String {
     if let Err(TestCaseError::Reject(cause)) = check(&graph(seed), 0) {
         return format!("the generator is wrong: {cause}");
     }
-    for runs in [HASTY, THOROUGH] {
+    for runs in [HASTY, USUAL, THOROUGH] {
         let mut runner = runner(seed);
         let case = Graphs.new_tree(&mut runner).unwrap();
         if let Err(TestError::Fail(_, small)) = runner.run_one(case, |graph| check(&graph, runs))
