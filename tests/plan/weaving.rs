@@ -3,7 +3,7 @@
 use expect_test::expect;
 use tensorlift::DType;
 use tensorlift::builder::Builder;
-use tensorlift_loops::Step;
+use tensorlift_loops::{Statement, Step};
 
 use crate::{assert_agrees, check, inputs, parse, plan};
 
@@ -100,4 +100,34 @@ fn columns_of_every_width_are_woven() {
         ));
         assert_agrees(&graph, &[0, 1, 2].map(|round| inputs(&graph, round)));
     }
+}
+
+/// Whether a loop holds both a store and a further loop.
+fn stores_beside_a_loop(block: &[Statement]) -> bool {
+    block.iter().any(|statement| {
+        let Statement::For { body, .. } = statement else {
+            return false;
+        };
+        let stores = |inner: &Statement| matches!(inner, Statement::Store { .. });
+        let loops = |inner: &Statement| matches!(inner, Statement::For { .. });
+        body.iter().any(stores) && body.iter().any(loops)
+    })
+}
+
+#[test]
+fn rows_that_are_interleaved_are_summed_once() {
+    let text = "v0: f32[2, 4000] = input x
+        v1: f32[2, 4000] = abs v0
+        v2: f32[2, 1] = reduce v1, sum, [1]
+        v3: f32[2, 4000] = broadcast v2
+        v4: f32[2, 4000] = div v1, v3
+        v5: f32[4000, 2] = permute v4, [1, 0]
+        output v5";
+    check(
+        text,
+        expect![[r#"
+            reduce(input0, output0)
+        "#]],
+    );
+    assert!(!stores_beside_a_loop(&plan(&parse(text)).kernels[0].body));
 }

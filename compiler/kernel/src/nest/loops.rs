@@ -6,6 +6,7 @@ use tensorlift_graph::{Dim, Symbol};
 use tensorlift_loops::Cpu;
 
 use super::jam::{self, Jam, Sharing};
+use super::reductions;
 use super::rows::Rows;
 use super::{bitwise, scan, scatter};
 use crate::cost::volume;
@@ -164,8 +165,15 @@ impl Nest {
         let Some((span, inner)) = spans.split_first() else {
             return self.write(generator, stores);
         };
-        if stores.len() == 1 {
-            generator.hoist(&stores[0].operands());
+        // For several stores, only a reduction is worth the registers that hold it.
+        let operands: Vec<Id> = stores.iter().flat_map(Store::operands).collect();
+        let is_ready_fold = |&root: &Id| {
+            reductions(generator, root)
+                .into_iter()
+                .any(|id| generator.is_ready(id))
+        };
+        if stores.len() == 1 || (self.rows.is_none() && operands.iter().any(is_ready_fold)) {
+            generator.hoist(&operands);
         }
         if let Some(rows) = &self.rows
             && rows.copies(&span.axis).is_some()

@@ -113,9 +113,15 @@ fn run_tasks(
     cycles: f64,
     begin: &dyn Fn(&mut Generator),
 ) {
-    // An axis that one step covers has no loop, and nothing to give to tasks.
+    // An axis that one step covers has no loop, and nothing to give to tasks. It stays outside the
+    // loops along a row, which would otherwise repeat the row's reductions at each step.
     if let Some(position) = order.iter().position(|axis| nest.covers(axis)) {
-        order[position..].rotate_left(1);
+        let end = if position < parallel {
+            parallel
+        } else {
+            order.len()
+        };
+        order[position..end].rotate_left(1);
         parallel -= usize::from(position < parallel);
     }
 
