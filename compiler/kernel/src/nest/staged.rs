@@ -85,7 +85,15 @@ impl Staged {
                 .lookups
                 .iter()
                 .any(|lookup| formula.depends(lookup.1, lane));
+            // An empty reduction makes no load, and the tensor may then be empty too.
+            let may_be_skipped = |&fold: &Id| {
+                let is_left =
+                    |axis: &Symbol| extent(axis).bounds().0 < 1 && !formula.depends(id, axis);
+                formula[fold].bound_axes().iter().any(is_left)
+                    && formula.reach(&[fold]).contains(&id)
+            };
             if looked_up
+                || nodes.iter().any(may_be_skipped)
                 || generator.linear_constant(id).is_some()
                 || generator.access_cycles(at, Some(lane)) <= 1.0
             {

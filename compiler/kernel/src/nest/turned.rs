@@ -35,6 +35,7 @@ impl Turned {
             return None;
         };
         let suits = extent(column).bounds().1 <= generator.lanes as i64
+            && formula.depends(factor, depth)
             && !formula.depends(other, column)
             && generator.linear_constant(factor).is_none();
         suits.then(|| Turned {
