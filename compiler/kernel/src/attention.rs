@@ -130,9 +130,10 @@ impl Attention {
     pub fn generate(&self, generator: &mut Generator) -> &'static str {
         let width = self.shape.vectors * generator.lanes;
         // Longer blocks rescale the outputs less often, but their weights leave the first-level cache.
-        let block_keys = (generator.target.l1_bytes / (4 * width)).clamp(self.shape.rows, 192)
-            / self.shape.rows
-            * self.shape.rows;
+        let cached = (generator.target.l1_bytes / (4 * width)).clamp(self.shape.rows, 192);
+        // With more blocks than keys in each, adding the blocks would make most of the rounding error.
+        let balanced = extent(&self.key).as_usize().map_or(0, usize::isqrt);
+        let block_keys = cached.max(balanced) / self.shape.rows * self.shape.rows;
         let [queries, weights, outputs] = [
             volume(&self.depth),
             block_keys.into(),

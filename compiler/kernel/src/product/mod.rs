@@ -272,10 +272,12 @@ impl Product {
     /// How much of the outermost summed span to take at a time, if a whole panel would crowd the cache.
     fn part_length(&self, generator: &Generator, depth: &[Span]) -> Option<usize> {
         let (outer, inner) = depth.split_first()?;
-        let step_bytes = estimate(&inner.iter().map(|span| &span.length).product())
-            * (4 * self.shape.vectors * generator.lanes) as f64;
-        let most =
-            (generator.target.l2_bytes as f64 / 6.0 / step_bytes).clamp(1.0, 2048.0) as usize;
+        let step_terms = estimate(&inner.iter().map(|span| &span.length).product());
+        let step_bytes = step_terms * (4 * self.shape.vectors * generator.lanes) as f64;
+        let cached = (generator.target.l2_bytes as f64 / 6.0 / step_bytes).clamp(1.0, 2048.0);
+        // With more parts than terms in each, adding the parts would make most of the rounding error.
+        let balanced = (outer.length.as_usize().unwrap_or(0) as f64 / step_terms.max(1.0)).sqrt();
+        let most = cached.max(balanced) as usize;
         match outer.length.as_usize() {
             Some(length) if length <= most => None,
             Some(length) => (most.div_ceil(2)..=most)
