@@ -24,6 +24,9 @@ use crate::{Id, Position, Store, estimate, extent};
 /// An epilogue of at most this many cycles per vector is applied to the tile in its registers.
 const INLINE_EPILOGUE_CYCLES: f64 = 4.0;
 
+/// The most steps that a tile adds in a row. A sum of several such parts takes shorter ones, which round less.
+const LONGEST_PART: usize = 2048;
+
 #[derive(Clone)]
 pub(crate) struct Product {
     pub store: Store,
@@ -274,9 +277,16 @@ impl Product {
         let (outer, inner) = depth.split_first()?;
         let step_terms = estimate(&inner.iter().map(|span| &span.length).product());
         let step_bytes = step_terms * (4 * self.shape.vectors * generator.lanes) as f64;
-        let cached = (generator.target.l2_bytes as f64 / 6.0 / step_bytes).clamp(1.0, 2048.0);
+        let known = outer.length.as_usize().unwrap_or(0);
+        let longest = if known > 2 * LONGEST_PART {
+            LONGEST_PART / 4
+        } else {
+            LONGEST_PART
+        };
+        let cached =
+            (generator.target.l2_bytes as f64 / 6.0 / step_bytes).clamp(1.0, longest as f64);
         // With more parts than terms in each, adding the parts would make most of the rounding error.
-        let balanced = (outer.length.as_usize().unwrap_or(0) as f64 / step_terms.max(1.0)).sqrt();
+        let balanced = (known as f64 / step_terms.max(1.0)).sqrt();
         let most = cached.max(balanced) as usize;
         match outer.length.as_usize() {
             Some(length) if length <= most => None,
