@@ -41,7 +41,6 @@ pub(crate) struct Generator {
     workspace: Option<Dim>,
     workspace_bytes: Dim,
     tasks: Dim,
-
     call: tasks::Call,
     /// Values that one loop over a row saves for later ones.
     stashes: FxHashMap<Id, reduce::Stash>,
